@@ -71,6 +71,12 @@ async def test_a_provider_cap_is_never_exceeded_and_overflow_goes_to_search(gate
     assert (await menu.call(call("tool_search", query="money"))).details == {"tools": ["refund"]}
 
 
+async def test_under_a_cap_the_best_match_is_listed_beside_everyday_tools(gate, menu_of):
+    granted = await gate(tools=[*crowd(), "tool::file_*"])
+    menu = await menu_of(granted, max_tools=7, first_request="Give them their money back")
+    assert [spec.name for spec in menu.specs][:3] == ["file_read", "file_edit", "refund"]
+
+
 async def test_a_cap_too_small_for_search_is_an_error(gate, menu_of):
     with pytest.raises(ConfigError, match="takes 2 tools at most"):
         await menu_of(await gate(tools=crowd()), max_tools=2)

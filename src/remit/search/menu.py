@@ -104,13 +104,17 @@ class SearchMenu:
         listed = [
             tool.name for tool in self._tools if matches(tool.id, pin) or matches(tool.name, pin)
         ][: self._slots]
-        candidates = [
+        everyday = [
             tool
             for pattern in EVERYDAY
             for tool in [tool for tool in self._tools if matches(tool.id, pattern)][:1]
         ]
+        best: list[Tool] = []
         if first_request.strip():
-            candidates += await call_off_loop(self._finder.by_words, first_request, _FIRST_MATCHES)
+            best = await call_off_loop(self._finder.by_words, first_request, _FIRST_MATCHES)
+        # Under a model's cap on tools, the everyday ones leave half the places to the matches.
+        half = (self._slots - len(listed) + 1) // 2
+        candidates = [*everyday[:half], *best, *everyday[half:]]
         self._list(listed)
         room = self._room - sum(map(estimate_tokens, self.specs))
         for tool in candidates:

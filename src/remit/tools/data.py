@@ -81,7 +81,7 @@ async def csv_parse(
     skip: int = 0,
     encoding: str = "",
 ) -> ToolResult:
-    """Read CSV text or a path into JSON rows of strings. save_to writes a file.
+    """Convert CSV text or a path to JSON rows of strings. save_to writes a file.
 
     Args:
         skip: Lines above the header
@@ -102,7 +102,7 @@ async def csv_stringify(
     save_to: str = "",
     delimiter: str = "",
 ) -> ToolResult:
-    """Make CSV from a JSON array of objects, as text or a path."""
+    """Convert a JSON array of objects, as text or a path, to CSV."""
     return await run_job(context, text, path, save_to, target="csv", output_delimiter=delimiter)
 
 
@@ -110,7 +110,7 @@ async def csv_stringify(
 async def yaml_parse(
     context: CallContext, text: str | None = None, path: str = "", save_to: str = ""
 ) -> ToolResult:
-    """Read YAML text or a path into JSON."""
+    """Convert YAML text or a path to JSON."""
     return await run_job(context, text, path, save_to, source="yaml")
 
 
@@ -118,7 +118,7 @@ async def yaml_parse(
 async def yaml_stringify(
     context: CallContext, text: str | None = None, path: str = "", save_to: str = ""
 ) -> ToolResult:
-    """Make YAML from JSON text or a path."""
+    """Convert JSON text or a path to YAML."""
     return await run_job(context, text, path, save_to, target="yaml")
 
 
