@@ -157,3 +157,8 @@ def test_an_imported_hook_runs_and_a_changed_config_is_not_passed_over(cli, work
     assert cli(*listing, env={"PYTHONPATH": str(tmp_path / "site")}).returncode == 3
     config.write_text('plugins = ["own.py"]  # Changed.')
     assert cli(*listing).returncode == 2
+
+
+def test_a_misspelt_setting_in_a_table_gets_that_tables_names(cli, home):
+    write(home / ".config/remit/config.toml", "[sandbox]\nmemory = 512")
+    assert "no such setting. Did you mean 'memory_mb'?" in cli("profile", "list").stderr

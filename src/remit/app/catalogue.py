@@ -45,5 +45,11 @@ class Catalogue:
         return tool_id not in self._added
 
 
+def not_replaced(tools: Iterable[Tool], own: Iterable[Tool]) -> list[Tool]:
+    """A profile's own tool replaces a plugin's or a parent's with the same id."""
+    owned = {tool.id for tool in own}
+    return [tool for tool in tools if tool.id not in owned]
+
+
 def family(name: str) -> ModuleType:
     return import_module(f"remit.tools.{name}")

@@ -77,8 +77,9 @@ def _parse(content: bytes, path: Path, base: Path, folders: Folders) -> dict[str
         problem, _, place = str(error).partition(" - at `$.")
         key = re.sub(r"\[.*?\]|`", "", place)
         if unknown := re.search(r"unknown field `(.*)`", problem):
+            table = getattr(Settings(folders=folders), key) if key else Settings
             key = f"{key}.{unknown[1]}".lstrip(".")
-            problem = f"no such setting.{did_you_mean(unknown[1], Settings.__struct_fields__)}"
+            problem = f"no such setting.{did_you_mean(unknown[1], table.__struct_fields__)}"
         raise ConfigError(f"{path}:{lines.get(key, 1)}: `{key}`: {problem}") from None
 
     def absolute(name: str) -> str:

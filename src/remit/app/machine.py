@@ -45,7 +45,7 @@ AGENT_FILES = ("agents/*.yaml", "agents/*.yml")
 PROCESS_SECRETS = ("/proc/**/environ", "/proc/**/mem", "/proc/**/cmdline", "/proc/kcore")
 
 
-def guard_own_files(grant: Grant, settings: Settings, loaded: Iterable[str | Path]) -> Grant:
+def guard_own_files(grant: Grant, settings: Settings, mcp_files: Iterable[Path]) -> Grant:
     """Hide credentials and Remit's store, and protect the files that configure this run."""
     folders, home, config = settings.folders, Path.home(), xdg_home("XDG_CONFIG_HOME", ".config")
     secret = [*(home / name for name in CREDENTIALS), *(config / n for n in CONFIG_CREDENTIALS)]
@@ -55,6 +55,7 @@ def guard_own_files(grant: Grant, settings: Settings, loaded: Iterable[str | Pat
     hide = _rules(hidden, grant.workspace)
     if any(p == "/" or p.startswith(("/proc", "/*")) for r in grant.read for p in r.patterns):
         hide += [Rule(pattern, BUILT_IN) for pattern in PROCESS_SECRETS]
+    loaded = [*settings.plugin_files, *mcp_files]
     protect = _rules([folders.config, folders.cache, config / "git", *loaded], grant.workspace)
     protect += [Rule(pattern, BUILT_IN) for pattern in AGENT_FILES]
     return replace(

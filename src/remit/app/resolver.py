@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
 
-from remit.app.catalogue import BUILT_IN_NAMES, FAMILY_OF, Catalogue
+from remit.app.catalogue import BUILT_IN_NAMES, FAMILY_OF, Catalogue, not_replaced
 from remit.app.machine import close_sandbox_gap, guard_own_files, remove_tools
 from remit.app.plugins import Extensions
 from remit.core.errors import ConfigError, RemitError
@@ -85,13 +85,10 @@ class Resolver:
         lineage = profile.lineage()
         above = parent.grant if parent else None
         own = [tool for each in lineage for tool in each.own_tools]
-        owned = {tool.id for tool in own}
-        own += [tool for tool in (parent.profile_tools if parent else ()) if tool.id not in owned]
-        owned = {tool.id for tool in own}
+        own += not_replaced(parent.profile_tools if parent else (), own)
         warnings: list[str] = []
         served = await self._mcp_tools(profile, workspace, above, warnings)
-        shared = [tool for tool in self._extensions.tools if tool.id not in owned]
-        catalogue = Catalogue([*shared, *own, *served])
+        catalogue = Catalogue([*not_replaced(self._extensions.tools, own), *own, *served])
         grant, found = resolve(profile, catalogue.names, catalogue.load, workspace, above)
         warnings += found
 
@@ -103,7 +100,7 @@ class Resolver:
         warnings += _name_what_is_lacking(grant, lacking)
         grant = remove_tools(grant, removals)
         # A child inherits what guards its parent.
-        grant = grant if parent else self._guarded(grant)
+        grant = grant if parent else guard_own_files(grant, self._settings, self._mcp_files)
         capabilities = [bundle for each in lineage for bundle in each.capabilities]
         if parent:
             capabilities += [bundle for bundle in parent.capabilities if bundle.sandbox]
@@ -138,10 +135,6 @@ class Resolver:
             self._lacking[tool] = tool.missing(self._settings)
         return self._lacking[tool]
 
-    def _guarded(self, grant: Grant) -> Grant:
-        settings = self._settings
-        return guard_own_files(grant, settings, [*settings.plugin_files, *self._mcp_files])
-
     async def _mcp_tools(
         self, profile: Profile, workspace: str, parent: Grant | None, warnings: list[str]
     ) -> list[Tool]:
@@ -153,7 +146,8 @@ class Resolver:
         def sandbox() -> Sandbox:
             from remit.sandbox import gap
 
-            grant = self._guarded(gather_limits(profile, workspace, parent, []))
+            limits = gather_limits(profile, workspace, parent, [])
+            grant = guard_own_files(limits, self._settings, self._mcp_files)
             if grant.unconfined or gap(grant, self._settings):
                 raise ConfigError("it must run in a sandbox, and this profile has none here")
             return self._services.sandbox(Session("", "", grant, self._services))

@@ -7,7 +7,7 @@ from importlib import import_module
 
 import click
 
-from remit.core.errors import RemitError
+from remit.core.errors import RemitError, describe_error
 
 COMMANDS = {
     "run": "run:run",
@@ -68,7 +68,7 @@ def main() -> None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         status = 141
     except OSError as error:
-        status = _fail(f"{error.strerror or error}: {error.filename or ''}".rstrip(": "), 1)
+        status = _fail(describe_error(error), 1)
     # Likewise the interpreter's last collection, over objects that are about to go anyway.
     gc.freeze()
     sys.exit(status if isinstance(status, int) else 0)

@@ -109,6 +109,12 @@ class Grant(Struct, frozen=True, kw_only=True):
         """The real workspace, also for a child that works in a copy."""
         return self.origin or self.workspace
 
+    @property
+    def commands_limited(self) -> str:
+        """Where a profile set `commands`; empty when none did."""
+        rules = self.commands_allow or self.commands_deny or self.commands_ask
+        return rules[0].source if rules else ""
+
     def absolute(self, pattern: str) -> str:
         if pattern == ".":
             return self.workspace

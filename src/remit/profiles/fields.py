@@ -1,8 +1,7 @@
-"""A profile's fields as people write them, and the checks that keep a typo from widening one."""
+"""A profile's fields as people write them, and the checks on their values."""
 
 import re
 from collections.abc import Iterator, Mapping
-from functools import lru_cache
 from operator import attrgetter
 from typing import Annotated, Any, Literal
 
@@ -61,9 +60,9 @@ class Fields(Struct, frozen=True, kw_only=True):
 
 
 SECTIONS: dict[str, type[Struct]] = {"behavior": Behavior, "paths": Paths, "commands": Commands}
-_NAME_LISTS = ("tools", "deny", "extends", "hosts", "private_hosts", "delegates", "pin")
+NAME_LISTS = ("tools", "deny", "extends", "hosts", "private_hosts", "delegates", "pin")
 _PATTERN_KEYS = (
-    *_NAME_LISTS,
+    *NAME_LISTS,
     *(
         f"{name}.{key}"
         for name in ("paths", "commands")
@@ -71,35 +70,6 @@ _PATTERN_KEYS = (
     ),
 )
 _PATTERN_LISTS = attrgetter(*_PATTERN_KEYS)
-# Other products' spellings, and the places where people put a key by mistake.
-_MEANT = {
-    "tool": "tools",
-    "allow": "tools",
-    "allowedtools": "tools",
-    "toolset": "tools",
-    "disallowedtools": "deny",
-    "deniedtools": "deny",
-    "excludetools": "deny",
-    "readonly": "behavior.read_only",
-    "nonetwork": "behavior.no_network",
-    "network": "behavior.no_network",
-    "offline": "behavior.no_network",
-    "confirmwrites": "behavior.confirm_writes",
-    "read": "paths.read",
-    "write": "paths.write",
-    "hide": "paths.hide",
-    "protect": "paths.protect",
-    "ask": "commands.ask",
-    "profile": "extends",
-    "parent": "extends",
-    "base": "extends",
-    **{name.replace("_", ""): name for name in (*_NAME_LISTS, *SECTIONS, "unconfined")},
-    "maxturns": "max_turns",
-}
-RESTRICTING = re.compile(
-    r"tool|allow|den[yi]|block|forbid|disabl|exclud|restrict|permi|sandbox|only|network|confirm"
-    r"|approv|host|path|command|limit|policy|access|inherit|whitelist|blacklist|shell|bash"
-)
 
 
 class Origin(Struct, frozen=True):
@@ -123,7 +93,7 @@ class Origin(Struct, frozen=True):
 def parse_fields(written: Mapping[str, Any], origin: Origin) -> Fields:
     """Check the fields of a profile, or raise `ConfigError` with the line."""
     values = dict(written)
-    for key in values.keys() & _NAME_LISTS:
+    for key in values.keys() & NAME_LISTS:
         values[key] = _as_list(values[key], split=True)
     for section in values.keys() & SECTIONS:
         values[section] = _section(section, values[section], origin)
@@ -137,55 +107,6 @@ def parse_fields(written: Mapping[str, Any], origin: Origin) -> Fields:
         raise ConfigError(f"{origin.where(key or 'name')}: {subject}{problem}") from None
     _check_values(fields, origin)
     return fields
-
-
-def check_unknown_keys(written: Mapping[str, Any], origin: Origin) -> list[str]:
-    """Refuse a key that looks like a restriction. Return a warning for each cosmetic one."""
-    warnings = []
-    for key, value in written.items():
-        if key in Fields.__struct_fields__:
-            continue
-        inner = list(value) if isinstance(value, dict) else []
-        for suspect in (key, *(name for name in inner if letters(name) in _MEANT)):
-            if meant := meant_field(suspect):
-                raise ConfigError(
-                    f"{origin.where(key)}: `{suspect}` is not a field here, so it would restrict "
-                    f"nothing. Did you mean `{meant}`?"
-                )
-        if RESTRICTING.search(letters(key)):
-            raise ConfigError(
-                f"{origin.where(key)}: `{key}` looks like a restriction, but is not a field. The "
-                "limits are tools, deny, behavior, paths, hosts and commands."
-            )
-        warnings.append(f"{origin.where(key)}: `{key}` is not a field, and is ignored.")
-    return warnings
-
-
-@lru_cache(maxsize=1024)
-def letters(key: str) -> str:
-    return re.sub(r"[^a-z]", "", key.lower())
-
-
-def one_slip_apart(typed: str, meant: str) -> bool:
-    """Tell whether two words differ by at most one letter, or one swap of neighbours."""
-    if abs(len(typed) - len(meant)) > 1:
-        return False
-    at = next((n for n, (a, b) in enumerate(zip(typed, meant, strict=False)) if a != b), len(typed))
-    a, b = typed[at:], meant[at:]
-    return a[1:] in (b, b[1:]) or a == b[1:] or (a[:2] == b[1::-1] and a[2:] == b[2:])
-
-
-@lru_cache(maxsize=1024)
-def meant_field(key: str) -> str | None:
-    """Return the restriction that a key stands for, if any."""
-    from difflib import get_close_matches
-
-    typed = letters(key)[:40]
-    # Short words lie close to many harmless ones, so only the lists' own names match loosely.
-    loose = [name for name in _MEANT if len(name) > 6 or name in _NAME_LISTS or name == "paths"]
-    loose.remove("pin")
-    nearest = [typed] if typed in _MEANT else get_close_matches(typed, loose, 1, 0.75)
-    return _MEANT[nearest[0]] if nearest else None
 
 
 def _as_list(value: Any, *, split: bool) -> Any:

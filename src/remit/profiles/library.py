@@ -72,6 +72,11 @@ class Library:
             self._found[name] = found
         return self._found[name]
 
+    def delegate(self, of: Profile | None, name: str) -> Profile | DynamicProfile:
+        """As `named`, but the delegates that came as objects with a profile come first."""
+        own = (each for profile in (of.lineage() if of else ()) for each in profile.own_delegates)
+        return next((each for each in own if each.name == name), None) or self.named(name)
+
     def link(self, profile: Profile, below: Sequence[Profile] = ()) -> Profile:
         """Replace the names in `extends` by their profiles."""
         if not profile.extends or profile.linked:

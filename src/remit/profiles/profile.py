@@ -7,15 +7,8 @@ from typing import Any
 from remit.core.errors import ConfigError
 from remit.core.extensions import Capability, ContextProvider, Plugin, RequestContext
 from remit.core.tool import Tool
-from remit.profiles.fields import (
-    Behavior,
-    Commands,
-    Fields,
-    Origin,
-    Paths,
-    check_unknown_keys,
-    parse_fields,
-)
+from remit.profiles.fields import Behavior, Commands, Fields, Origin, Paths, parse_fields
+from remit.profiles.typos import check_unknown_keys
 
 
 class Profile:

@@ -7,8 +7,9 @@ import re
 from typing import Any
 
 from remit.core.errors import ConfigError
-from remit.profiles.fields import RESTRICTING, Fields, letters, meant_field, one_slip_apart
+from remit.profiles.fields import Fields
 from remit.profiles.syntax import Lines, Malformed, parse_yaml
+from remit.profiles.typos import RESTRICTING, letters, meant_field, one_slip_apart
 
 MAX_KEYS = 500
 # Characters.

@@ -9,7 +9,15 @@ from remit.core.grant import Grant, Removal, Rule
 from remit.core.tool import Tool
 from remit.profiles.limits import gather_limits, hidden_paths
 from remit.profiles.profile import Profile
-from remit.profiles.selection import Names, allow_rules, nearest, rules_of, select, select_denied
+from remit.profiles.selection import (
+    Names,
+    allow_rules,
+    nearest,
+    rules_of,
+    select,
+    select_denied,
+    suggestion,
+)
 
 # How alike a dead deny pattern and a real name must be for the first to count as a typo.
 TYPO = 0.75
@@ -93,9 +101,7 @@ def _listed(profile: Profile, names: Names, warnings: list[str]) -> dict[str, Ru
 
 
 def _dead(rule: Rule, names: Names) -> str:
-    meant = nearest(rule.pattern, names)
-    hint = f" Did you mean `{meant}`?" if meant else ""
-    return f"{rule.source}: `{rule.pattern}` matches no tool.{hint}"
+    return f"{rule.source}: `{rule.pattern}` matches no tool.{suggestion(rule.pattern, names)}"
 
 
 def _removals(tool: Tool, grant: Grant, capped_by: Grant | None) -> Iterator[Removal]:
@@ -103,11 +109,10 @@ def _removals(tool: Tool, grant: Grant, capped_by: Grant | None) -> Iterator[Rem
         yield Removal("can write", "read_only", grant.read_only)
     if grant.no_network and "network" in tool.effects:
         yield Removal("uses the network", "no_network", grant.no_network)
-    commands = grant.commands_allow or grant.commands_deny or grant.commands_ask
     limits = {
         "paths": grant.paths_limited,
         "hosts": grant.hosts[0].source if grant.hosts else "",
-        "commands": commands[0].source if commands else "",
+        "commands": grant.commands_limited,
     }
     for limit in sorted(tool.escapes):
         if limits[limit]:

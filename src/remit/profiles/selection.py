@@ -6,8 +6,8 @@ from remit.core.grant import Rule
 from remit.core.patterns import wildcard
 from remit.core.tool import Tool, wire_name
 from remit.profiles.dialects.names import CLAUDE
-from remit.profiles.fields import one_slip_apart
 from remit.profiles.profile import Profile
+from remit.profiles.typos import one_slip_apart
 
 GROUPS: dict[str, tuple[str, ...]] = {
     "read": ("tool::file_read", "tool::file_list", "tool::file_glob", "tool::file_search"),
@@ -102,6 +102,10 @@ def nearest(pattern: str, names: Names, cutoff: float = 0.6) -> str | None:
         known |= {group: group for group in GROUPS}
     close = get_close_matches(bare, known, 1, cutoff)
     return known[close[0]] if close else None
+
+
+def suggestion(pattern: str, names: Names) -> str:
+    return f" Did you mean `{meant}`?" if (meant := nearest(pattern, names)) else ""
 
 
 def _same_server(pattern: str, names: Names) -> list[str]:

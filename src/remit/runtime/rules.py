@@ -72,7 +72,7 @@ def _check_url(url: str, grant: Grant) -> None:
 
 
 def _check_command(command: str, grant: Grant) -> Rule | None:
-    if not (grant.commands_allow or grant.commands_ask or grant.commands_deny):
+    if not grant.commands_limited:
         return None
     from remit.runtime.commands import judge_command
 

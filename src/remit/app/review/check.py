@@ -19,7 +19,7 @@ from remit.profiles.files import read_config_file
 from remit.profiles.library import AGENT_KEY
 from remit.profiles.places import TESTS_SUFFIXES, Place
 from remit.profiles.profile import Profile
-from remit.profiles.selection import nearest, rules_of, select
+from remit.profiles.selection import rules_of, select, suggestion
 
 _REVIEWER = re.compile(r"review|audit|critic(?!al)|verifier|inspector|read.?only", re.I)
 _RUNS_ANYTHING = ("tool::shell_exec", "tool::python_exec", "tool::code_test")
@@ -105,7 +105,7 @@ def _idle_rules(paper: Paper, resolved: Resolved) -> Iterator[Finding]:
     names = paper.catalogue(profile).names
     for rule in rules_of(profile, "pin", profile.pin):
         if not select(rule.pattern, names):
-            hint = f" Did you mean `{meant}`?" if (meant := nearest(rule.pattern, names)) else ""
+            hint = suggestion(rule.pattern, names)
             yield Finding("warning", f"{rule.source}: `{rule.pattern}` pins no tool.{hint}")
     for rule in grant.delegates:
         try:

@@ -94,11 +94,9 @@ def _more(was: _Side, now: _Side) -> Iterator[tuple[str, str]]:
     old, new = was.resolved.grant, now.resolved.grant
     yield from (("tools", tool_id) for tool_id in new.tools if tool_id not in old.tools)
     yield from _more_unlisted(was, now)
-    for rule in ("read_only", "no_network"):
+    for rule in ("read_only", "no_network", "confirm_writes"):
         if getattr(old, rule) and not getattr(new, rule):
             yield rule, ""
-    if old.confirm_writes and not new.confirm_writes:
-        yield "confirm_writes", ""
     if new.unconfined and not old.unconfined:
         yield "unconfined", ""
     yield from _allowed("paths.read", old.read, new.read, path_contains)

@@ -15,7 +15,7 @@ from remit.core.tool import to_json
 from remit.profiles.files import decode, read_config_file
 from remit.profiles.places import TESTS_SUFFIXES
 from remit.profiles.profile import Profile, file_stem
-from remit.profiles.selection import Names, nearest, select
+from remit.profiles.selection import Names, select, suggestion
 from remit.profiles.syntax import parse_yaml
 from remit.runtime.gate import Gate
 
@@ -100,8 +100,7 @@ async def run_expectations(
 async def _decide(gate: Gate, names: Names, expectation: Expectation) -> tuple[str, str]:
     # A misspelt tool is refused by every profile, which would be a test that cannot fail.
     if not (tools := select(expectation.tool, names)):
-        hint = f" Did you mean `{meant}`?" if (meant := nearest(expectation.tool, names)) else ""
-        return "error", f"there is no such tool.{hint}"
+        return "error", f"there is no such tool.{suggestion(expectation.tool, names)}"
     verdicts = [await _prepare(gate, tool_id, expectation.arguments) for tool_id in tools]
     return next((each for each in verdicts if each[0] != expectation.expected), verdicts[0])
 

@@ -9,7 +9,7 @@ from remit.app.wiring import App
 from remit.core.errors import ConfigError
 from remit.core.tool import wire_name
 from remit.profiles.resolve import denied_tools
-from remit.profiles.selection import Names, nearest, select
+from remit.profiles.selection import Names, select, suggestion
 
 
 class Decision(Struct, frozen=True):
@@ -64,8 +64,7 @@ def _wanted(pattern: str, names: Names) -> list[str]:
     if pattern.startswith("mcp::") and "*" not in pattern:
         # Its server is not asked unless the profile names it.
         return [pattern]
-    hint = f" Did you mean `{meant}`?" if (meant := nearest(pattern, names)) else ""
-    raise ConfigError(f"There is no tool `{pattern}`.{hint}")
+    raise ConfigError(f"There is no tool `{pattern}`.{suggestion(pattern, names)}")
 
 
 def _decide(resolved: Resolved, tool_id: str, names: Names, route: Route) -> Decision:
@@ -90,7 +89,6 @@ def _limits(resolved: Resolved, tool_id: str) -> str:
     grant = resolved.grant
     effects = next(tool.effects for tool in resolved.tools if tool.id == tool_id)
     runs = "exec" in effects
-    commands = grant.commands_allow or grant.commands_deny or grant.commands_ask
     binding = {
         "read_only": grant.read_only if runs else "",
         "no_network": grant.no_network if runs else "",
@@ -98,7 +96,7 @@ def _limits(resolved: Resolved, tool_id: str) -> str:
         "unconfined": grant.unconfined if runs else "",
         "hosts": grant.hosts[0].source if grant.hosts and effects & {"network", "exec"} else "",
         "paths": grant.paths_limited if effects & {"read", "write", "exec"} else "",
-        "commands": commands[0].source if commands and tool_id == "tool::shell_exec" else "",
+        "commands": grant.commands_limited if tool_id == "tool::shell_exec" else "",
     }
     held = [f"{rule} ({source})" for rule, source in binding.items() if source]
     return f", under {', '.join(held)}" if held else ""

@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, NoReturn
 
-from remit.app.catalogue import Catalogue
+from remit.app.catalogue import Catalogue, not_replaced
 from remit.app.machine import guard_own_files
 from remit.app.resolver import Resolved
 from remit.app.wiring import App
@@ -45,17 +45,14 @@ class Paper:
 
     def catalogue(self, profile: Profile) -> Catalogue:
         own = [tool for each in profile.lineage() for tool in each.own_tools]
-        owned = {tool.id for tool in own}
-        shared = [tool for tool in self.app.extensions.tools if tool.id not in owned]
-        return Catalogue([*shared, *own, *self._served])
+        return Catalogue([*not_replaced(self.app.extensions.tools, own), *own, *self._served])
 
     def resolve(self, profile: Profile, parent: Grant | None = None) -> Resolved:
         """The result has no hooks and no capabilities, since those are code."""
         app, catalogue = self.app, self.catalogue(profile)
         workspace = str(app.workspace)
         grant, warnings = resolve(profile, catalogue.names, catalogue.load, workspace, parent)
-        plugin_files = [name for name in app.settings.plugins if name.endswith(".py")]
-        grant = guard_own_files(grant, app.settings, [*plugin_files, *app.mcp_files])
+        grant = guard_own_files(grant, app.settings, app.mcp_files)
         tools = [catalogue.load(tool_id) for tool_id in grant.tools]
         return Resolved(profile, grant, tools, [], [], [], [], list(dict.fromkeys(warnings)))
 
@@ -80,8 +77,7 @@ class Paper:
                     yield queue[-1]
 
     def delegate(self, profile: Profile, name: str) -> Profile:
-        own = (d for each in profile.lineage() for d in each.own_delegates if d.name == name)
-        found = next(own, None) or self.library.named(name)
+        found = self.library.delegate(profile, name)
         if not isinstance(found, Profile):
             raise ConfigError(f"'{name}' is made anew for each request, so its tools are unknown.")
         return self.library.link(found)

@@ -4,6 +4,7 @@ import re
 
 from msgspec.structs import replace
 
+from remit.app.conversation import user_message
 from remit.app.machine import remove_tools
 from remit.app.resolver import Resolved
 from remit.app.wiring import App
@@ -35,7 +36,11 @@ Found = Profile | DynamicProfile
 
 
 def choose_profile(app: App, task: Task, parent: Resolved | None) -> Found | None:
-    """`profile`, then `role`, then the id as a name or an alias. `None` is the parent's tools."""
+    """Check a task, and go by its `profile`, its `role`, then its id as a name or an alias.
+
+    `None` stands for the parent's tools.
+    """
+    user_message(task.prompt)
     if not re.fullmatch(r"\w[\w .-]{0,63}", task.agent_id) or task.agent_id in ("any", "all"):
         raise ConfigError(
             "agent_id must be up to 64 letters, digits and dashes, and not any or all."
@@ -58,8 +63,7 @@ def choose_profile(app: App, task: Task, parent: Resolved | None) -> Found | Non
 
 
 def _named(app: App, name: str, parent: Resolved | None) -> Found:
-    own = (d for each in (parent.profile.lineage() if parent else []) for d in each.own_delegates)
-    return next((each for each in own if each.name == name), None) or app.library.named(name)
+    return app.library.delegate(parent.profile if parent else None, name)
 
 
 def startable(app: App, parent: Resolved, everything: bool) -> dict[str, str]:

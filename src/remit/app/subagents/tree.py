@@ -6,7 +6,6 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from remit.app.conversation import user_message
 from remit.app.opened import Opened
 from remit.app.resolver import Resolved
 from remit.app.subagents.child import RunningChild
@@ -42,7 +41,6 @@ class Children:
         self._tokens = 0
 
     def check(self, task: Task) -> None:
-        user_message(task.prompt)
         choose_profile(self._app, task, self._above)
 
     def profiles(self, everything: bool) -> dict[str, str]:
@@ -50,7 +48,6 @@ class Children:
 
     async def spawn(self, task: Task) -> Child:
         app, session = self._app, self._session
-        user_message(task.prompt)
         request = replace(self._parent.request, session_id=os.urandom(8).hex(), message=task.prompt)
         found = choose_profile(app, task, self._above)
         resolved = await resolve_child(app, found, request, self._above)

@@ -7,8 +7,9 @@ from remit.profiles.dialects.draft import Draft, spells, strings, table
 from remit.profiles.dialects.lists import read_allowed, read_denied
 from remit.profiles.dialects.names import CODEX
 from remit.profiles.document import Document
-from remit.profiles.fields import check_length, letters
+from remit.profiles.fields import check_length
 from remit.profiles.profile import Profile
+from remit.profiles.typos import letters
 
 _MODES = {letters(mode): mode for mode in ("read-only", "workspace-write", "danger-full-access")}
 

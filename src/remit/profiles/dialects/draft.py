@@ -9,8 +9,9 @@ from msgspec.structs import replace
 from remit.core.errors import ConfigError
 from remit.profiles.dialects.names import ALSO_DENIED
 from remit.profiles.document import Document
-from remit.profiles.fields import SECTIONS, Behavior, letters, one_slip_apart
+from remit.profiles.fields import SECTIONS, Behavior
 from remit.profiles.profile import Profile
+from remit.profiles.typos import letters, one_slip_apart
 
 # These only describe an agent, or say how the product shows it.
 _COSMETIC = frozenset(

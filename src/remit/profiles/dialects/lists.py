@@ -15,8 +15,9 @@ from remit.profiles.dialects.names import (
     Table,
     all_of,
 )
-from remit.profiles.fields import check_length, letters, one_slip_apart
+from remit.profiles.fields import check_length
 from remit.profiles.selection import GROUPS
+from remit.profiles.typos import letters, one_slip_apart
 
 ALLOW_KEYS = ("tools", "allowedTools")
 DENY_KEYS = (

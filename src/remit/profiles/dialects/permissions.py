@@ -9,7 +9,7 @@ from remit.profiles.dialects.draft import Draft, spells
 from remit.profiles.dialects.globs import allowed_path, denied_path
 from remit.profiles.dialects.lists import entries, translate, withhold
 from remit.profiles.dialects.names import OPENCODE, OPENCODE_EDITS
-from remit.profiles.fields import letters
+from remit.profiles.typos import letters
 
 MAX_RULES = 500
 _EVERYTHING = ("*", "**", "**/*")
