@@ -16,7 +16,8 @@ from remit.app import App
 from remit.core.errors import ConfigError
 from remit.core.session import CallContext
 from remit.core.tool import ToolResult
-from remit.gateway.clients import bearer_token, config_entry
+from remit.gateway.bearer import bearer_token
+from remit.gateway.clients import config_entry
 from remit.gateway.http import HttpGateway
 from remit.upstream.config import parse_server, read_entries
 from tests.mcp.helpers import (

@@ -17,8 +17,8 @@ from mcp import types
 
 from remit import Profile
 from remit.app import App
+from remit.gateway.bearer import guarded
 from remit.gateway.http import HttpGateway
-from remit.gateway.listener import guarded
 from tests.mcp.helpers import (
     REMIT,
     TOKEN,

@@ -13,8 +13,7 @@ from pathlib import Path
 
 import httpx2
 
-from remit.gateway.listener import bind
-from remit.server.listener import serve_host
+from remit.gateway.listener import bind, serve_http
 from tests.support import require_backend
 
 OWNER, ALICE, BOB = (f"{name}-token-0123456789" for name in ("owner", "alice", "bob"))
@@ -40,7 +39,8 @@ async def serving(host):
     """Yield the owner's client."""
     with bind("127.0.0.1", 0) as listener:
         ready = asyncio.get_running_loop().create_future()
-        task = asyncio.create_task(serve_host(host, listener, lambda: ready.set_result(None)))
+        work = serve_http(host, host.lifespan(), listener, lambda: ready.set_result(None))
+        task = asyncio.create_task(work)
         try:
             done, _ = await asyncio.wait([task, ready], return_when=asyncio.FIRST_COMPLETED)
             done.pop().result()

@@ -80,5 +80,5 @@ def test_schemathesis_finds_no_server_error(workspace):
 
 
 def test_the_mcp_sdk_is_not_loaded_before_a_client_comes():
-    script = "import sys, remit.server.listener, remit.server.worker; print('mcp' in sys.modules)"
+    script = "import sys, remit.server, remit.server.worker; print('mcp' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "False\n"

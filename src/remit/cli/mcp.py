@@ -16,7 +16,7 @@ from remit.cli.options import json_option, mcp_config_option, profile_option, wa
 from remit.cli.output import print_json, print_table, run_async, safe, warn
 from remit.core.errors import RemitError
 from remit.core.protocols import Approver
-from remit.gateway.clients import CLIENTS, bearer_token, config_entry
+from remit.gateway.clients import CLIENTS, config_entry
 from remit.profiles.profile import Profile
 from remit.upstream.config import TOKEN_VARIABLE, read_entries
 from remit.upstream.servers import MakeSandbox, require_sdk
@@ -100,8 +100,9 @@ async def _serve_stdio(
 async def _serve_http(
     app: App, profile: str, approver: Approver | None, host: str, port: int
 ) -> None:
+    from remit.gateway.bearer import bearer_token, guarded
     from remit.gateway.http import HttpGateway
-    from remit.gateway.listener import bind, guarded, serve_http
+    from remit.gateway.listener import base_url, bind, serve_http
 
     token, place = bearer_token(app.settings.folders.data)
     # Read once, so that no later edit of the file changes what is served.
@@ -110,13 +111,10 @@ async def _serve_http(
         async with app:
             await app.resolve(found)
             gateway = HttpGateway(app, approver=approver)
-            url = _url(host, listener.getsockname()[1])
-            click.echo(safe(f"Serving '{profile}' at {url} (token: {place})"), err=True)
-            await serve_http(gateway, guarded(gateway, found, token), listener)
-
-
-def _url(host: str, port: int) -> str:
-    return f"http://[{host}]:{port}/mcp" if ":" in host else f"http://{host}:{port}/mcp"
+            url = f"{base_url(host, listener.getsockname()[1])}/mcp"
+            news = safe(f"Serving '{profile}' at {url} (token: {place})")
+            announce = partial(click.echo, news, err=True)
+            await serve_http(guarded(gateway, found, token), gateway.run(), listener, announce)
 
 
 @mcp.command()
@@ -140,6 +138,8 @@ def config(
     files = [os.path.abspath(file) for file in mcp_configs]
     # Fail here, since a client would only say that the server did not start.
     require_sdk()
+    from remit.gateway.listener import base_url
+
     app = _enter(workspace, mcp_configs)
     app.library.find(profile)
     for path in app.mcp_files:
@@ -149,7 +149,7 @@ def config(
     for file in files:
         options += ["--mcp-config", file]
     argv = [sys.executable, "-P", "-m", "remit", "mcp", *options]
-    click.echo(config_entry(client, "remit", argv, _url(host, port) if http else None))
+    click.echo(config_entry(client, "remit", argv, f"{base_url(host, port)}/mcp" if http else None))
     click.echo(f"Add this to {CLIENTS[client]}.", err=True)
     if http:
         start = shlex.join(["remit", "mcp", *options, "--http", f"--host={host}", f"--port={port}"])

@@ -61,9 +61,9 @@ def serve(address: str, port: int, tokens_file: Path | None, **options: Any) -> 
     Every request needs a token: REMIT_TOKEN, one from --tokens, or one that is made and printed.
     """
     from remit.server import Host, Limits  # noqa: I001  (it names a missing extra, so it is first)
-    from remit.gateway.listener import bind
-    from remit.server.access import LOOPBACK, SAFE_TOKEN_LENGTH, read_tokens
-    from remit.server.listener import serve_host
+    from remit.gateway.bearer import LOOPBACK, SAFE_TOKEN_LENGTH
+    from remit.gateway.listener import base_url, bind, serve_http
+    from remit.server.access import read_tokens
 
     given = os.environ.get("REMIT_TOKEN", "").strip()
     if 0 < len(given) < SAFE_TOKEN_LENGTH:
@@ -90,11 +90,10 @@ def serve(address: str, port: int, tokens_file: Path | None, **options: Any) -> 
         warn(["There is no TLS. Put a proxy in front, and name its address with --allow-host."])
 
     def announce() -> None:
-        name = f"[{address}]" if ":" in address else address
-        url = f"http://{name}:{listener.getsockname()[1]}"
+        url = base_url(address, listener.getsockname()[1])
         lines = [f"Serving {', '.join(host.app.served.names)} at {url}"]
         lines += [f"Token: {made}", f"Open {url}/#token={made}"] if made else []
         click.echo(safe("\n".join(lines)), err=True)
 
     with bind(address, port) as listener:
-        run_async(serve_host(host, listener, announce))
+        run_async(serve_http(host, host.lifespan(), listener, announce))

@@ -1,15 +1,10 @@
-"""What a client needs to reach the gateway: its config entry, and the token for HTTP."""
+"""The entry that adds the gateway to a client's config."""
 
 import json
-import os
-import secrets
-from pathlib import Path
 from typing import Any
 
 from remit.core.errors import ConfigError
 from remit.upstream.config import TOKEN_VARIABLE
-
-_MIN_TOKEN = 16
 
 # Where each client keeps its servers.
 CLIENTS = {
@@ -41,22 +36,3 @@ def config_entry(client: str, name: str, argv: list[str], url: str | None = None
 def _toml(value: str | list[str]) -> str:
     # TOML reads JSON's strings, except for surrogate pairs and a bare DEL.
     return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
-
-
-def bearer_token(data: Path) -> tuple[str, str]:
-    """Return the token and where it is: in the variable, or in a file made on first use."""
-    file = data / "mcp-token"
-    if token := os.environ.get(TOKEN_VARIABLE, "").strip():
-        place = TOKEN_VARIABLE
-    else:
-        try:
-            if not file.exists():
-                data.mkdir(mode=0o700, parents=True, exist_ok=True)
-                file.touch(0o600)
-                file.write_text(secrets.token_urlsafe(32) + "\n")
-            token, place = file.read_text(errors="replace").strip(), str(file)
-        except OSError as error:
-            raise ConfigError(f"Cannot use {file}: {error.strerror}.") from None
-    if len(token) < _MIN_TOKEN or not token.isascii():
-        raise ConfigError(f"The token in {place} must be {_MIN_TOKEN} or more ASCII characters.")
-    return token, place

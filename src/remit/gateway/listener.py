@@ -1,25 +1,19 @@
-"""`remit mcp --http`: one profile at `/mcp`, for whoever holds the bearer token."""
+"""Listen on a port and run an ASGI app there, for `remit mcp --http` and `remit serve`."""
 
 import asyncio
-import hmac
+import gc
+import resource
 import socket
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from typing import TYPE_CHECKING
-from urllib.parse import urlsplit
+from collections.abc import Callable, Iterator
+from contextlib import AbstractAsyncContextManager, contextmanager, suppress
 
 import uvicorn
-from starlette.datastructures import Headers
-from starlette.responses import PlainTextResponse
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.types import ASGIApp
 
-from remit.app.wiring import LOCAL_USER, ProfileLike
-from remit.core.errors import ConfigError, RemitError
+from remit.core.errors import ConfigError
 
-if TYPE_CHECKING:
-    from remit.gateway.http import HttpGateway
-
-_LOOPBACK = ("localhost", "127.0.0.1", "::1")
+# A stream takes two descriptors, and the usual soft limit is 1,024.
+_DESCRIPTORS = 16384
 
 
 def bind(host: str, port: int) -> socket.socket:
@@ -33,59 +27,50 @@ def bind(host: str, port: int) -> socket.socket:
     return listener
 
 
-def guarded(gateway: "HttpGateway", profile: ProfileLike, token: str) -> ASGIApp:
-    async def serve(scope: Scope, receive: Receive, send: Send) -> None:
-        refusal = _refusal(scope, token)
-        if refusal is None:
-            try:
-                await gateway.handle(scope, receive, send, profile=profile, user=LOCAL_USER)
-            except RemitError as error:
-                refusal = PlainTextResponse(str(error), 503)
-        if refusal:
-            await refusal(scope, receive, send)
-
-    return serve
+def base_url(host: str, port: int) -> str:
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
 
-def _refusal(scope: Scope, token: str) -> PlainTextResponse | None:
-    headers = Headers(scope=scope)
-    if (origin := headers.get("origin")) and not _is_local(origin):
-        return PlainTextResponse("Web pages on other hosts may not use this gateway.", 403)
-    scheme, _, given = headers.get("authorization", "").partition(" ")
-    if scheme.lower() != "bearer" or not hmac.compare_digest(given.encode(), token.encode()):
-        message = "Send the gateway's token, as `Authorization: Bearer TOKEN`."
-        return PlainTextResponse(message, 401, {"WWW-Authenticate": "Bearer"})
-    if scope["path"].rstrip("/") != "/mcp":
-        return PlainTextResponse("The gateway is at /mcp.", 404)
-    return None
-
-
-def _is_local(origin: str) -> bool:
-    with suppress(ValueError):
-        return urlsplit(origin).hostname in _LOOPBACK
-    return False
-
-
-class EmbeddedServer(uvicorn.Server):
+class _EmbeddedServer(uvicorn.Server):
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
         """Signals stay with the caller, who must close the servers before the process ends."""
         yield
 
 
-async def serve_http(gateway: "HttpGateway", app: ASGIApp, listener: socket.socket) -> None:
-    """Serve until cancelled."""
+async def serve_http(
+    app: ASGIApp,
+    lifespan: AbstractAsyncContextManager[object],
+    listener: socket.socket,
+    announce: Callable[[], None],
+) -> None:
+    """Serve until cancelled. Leaving `lifespan` ends the open streams, so the stop is quick."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError, OSError):
+        wanted = _DESCRIPTORS if hard == resource.RLIM_INFINITY else min(_DESCRIPTORS, hard)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
     config = uvicorn.Config(
-        app, lifespan="off", ws="none", log_config=None, timeout_graceful_shutdown=1
+        app,
+        lifespan="off",
+        ws="none",
+        log_config=None,
+        access_log=False,
+        server_header=False,
+        # Longer than a proxy's own, or it would send a request on a connection that is closing.
+        timeout_keep_alive=75,
+        timeout_graceful_shutdown=2,
     )
-    server = EmbeddedServer(config)
-    serving = None
+    server, serving = _EmbeddedServer(config), None
     try:
-        async with gateway.run():
+        async with lifespan:
+            # What is loaded by now stays, so collections need not walk it.
+            gc.freeze()
             serving = asyncio.create_task(server.serve([listener]))
-            await asyncio.shield(serving)
+            announce()
+            try:
+                await asyncio.shield(serving)
+            finally:
+                server.should_exit = True
     finally:
-        # The gateway has ended the clients' open streams, so there is little to wait for.
-        server.should_exit = True
         if serving:
             await serving

@@ -13,12 +13,11 @@ from remit.app.wiring import LOCAL_USER
 from remit.core.calling import call_off_loop
 from remit.core.errors import ConfigError
 from remit.core.patterns import matches
+from remit.gateway.bearer import LOOPBACK, SAFE_TOKEN_LENGTH, token_in
 from remit.profiles.files import decode, read_config_file
 from remit.profiles.syntax import parse_toml
 from remit.server.errors import HttpError
 
-LOOPBACK = ("localhost", "127.0.0.1", "::1")
-SAFE_TOKEN_LENGTH = 16
 _HOST = re.compile(r"(?:\[([0-9a-f:.]+)\]|([^\s:/@\[\]]+))(?::\d+)?")
 
 
@@ -77,8 +76,7 @@ class Access:
             raise HttpError(403, f"The Origin {origin!r:.100} is not allowed. See --allow-origin.")
 
     async def identify(self, headers: Headers) -> User:
-        scheme, _, token = headers.get("authorization", "").partition(" ")
-        if scheme.lower() == "bearer" and (token := token.strip()):
+        if token := token_in(headers):
             if user := self._users.get(_digest(token)):
                 return user
             if self._authenticate and (found := await call_off_loop(self._authenticate, token)):
