@@ -4,6 +4,8 @@ import os
 import sys
 import traceback
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from functools import cache
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
@@ -58,7 +60,7 @@ def load_extensions(names: Iterable[str]) -> Extensions:
             extensions.add(_run_file(Path(name)) if name.endswith(".py") else import_module(name))
         except (Exception, SystemExit) as error:
             raise _broken(name, error) from error
-    for point in _entry_points():
+    for point in _entry_points(tuple(sys.path)):
         try:
             extensions.add(point.load())
         except Exception as error:
@@ -82,18 +84,20 @@ def _broken(name: str, error: BaseException) -> ConfigError:
     return ConfigError(f"{where}: the plugin failed to load: {type(error).__name__}: {error}")
 
 
-def _entry_points() -> Iterable[Any]:
+@cache
+def _entry_points(search_path: tuple[str, ...]) -> Iterable[Any]:
+    """As with imports, a process does not look again for what is installed while it runs."""
     # importlib.metadata would add a quarter to start-up, so first see whether any package needs it.
-    if not any(ENTRY_POINT_GROUP.encode() in listing for listing in _entry_point_files()):
+    if not any(ENTRY_POINT_GROUP.encode() in each for each in _entry_point_files(search_path)):
         return ()
     from importlib.metadata import entry_points
 
     return entry_points(group=ENTRY_POINT_GROUP)
 
 
-def _entry_point_files() -> Iterator[bytes]:
-    for folder in filter(os.path.isdir, sys.path):
+def _entry_point_files(search_path: Iterable[str]) -> Iterator[bytes]:
+    for folder in filter(os.path.isdir, search_path):
         for name in os.listdir(folder):
-            path = f"{folder}/{name}/entry_points.txt"
-            if name.endswith((".dist-info", ".egg-info")) and os.path.exists(path):
-                yield Path(path).read_bytes()
+            if name.endswith((".dist-info", ".egg-info")):
+                with suppress(OSError), open(f"{folder}/{name}/entry_points.txt", "rb", 0) as file:
+                    yield file.read()
