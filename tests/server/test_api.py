@@ -6,7 +6,7 @@ import httpx2
 import pytest
 from fastapi import FastAPI
 
-from remit import Image, ModelError, Profile, dynamic_profile
+from remit import ConfigError, Image, ModelError, Profile, dynamic_profile
 from remit.server import Host, Limits
 from remit.testing import ScriptedModel, call
 from tests.model_server import ModelServer
@@ -15,6 +15,7 @@ from tests.server.helpers import (
     OWNER,
     bearer,
     events_of,
+    finished,
     next_of,
     require_sandbox,
     results,
@@ -219,6 +220,22 @@ async def test_a_dynamic_profile_is_asked_again_on_each_request(serve):
     second = await stream(http, bearer(ALICE), message="Bye.", session_id=first[0]["session_id"])
     assert (first[0]["tools"], second[0]["tools"]) == (["time_now"], [])
     assert "You serve alice." in http.model.requests[1].system
+
+
+async def test_what_a_dynamic_profile_raises_goes_to_the_log_alone(serve, caplog):
+    def broken(request):
+        if request.message == "Unpaid.":
+            raise ConfigError("Your plan has ended.")
+        raise KeyError("dummy-secret")
+
+    http = await serve([], [broken], durable=True)
+    answers = [await http.post(route, json={"message": "Hi"}) for route in ("/chat", "/stream")]
+    answers.append(await http.post("/mcp/broken", json={}))
+    assert [(a.status_code, "dummy-secret" in a.text) for a in answers] == [(500, False)] * 3
+    run = await finished(http, (await http.post("/runs", json={"message": "Hi"})).json())
+    assert run["error"] == "The server failed. Its log has the cause."
+    assert "dummy-secret" in caplog.text
+    assert "Your plan has ended." in (await http.post("/chat", json={"message": "Unpaid."})).text
 
 
 async def test_the_host_mounts_in_another_service(workspace):

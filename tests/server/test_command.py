@@ -79,6 +79,15 @@ def test_schemathesis_finds_no_server_error(workspace):
         assert "Traceback" not in server.log
 
 
-def test_the_mcp_sdk_is_not_loaded_before_a_client_comes():
-    script = "import sys, remit.server, remit.server.worker; print('mcp' in sys.modules)"
-    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "False\n"
+def test_dbos_and_the_mcp_sdk_are_not_loaded_before_they_are_used(workspace):
+    script = """
+import asyncio, sys
+from remit.server import Host
+
+async def main():
+    async with Host(token="t").lifespan():
+        print(sys.modules.keys() & {"dbos", "mcp"})
+
+asyncio.run(main())
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"

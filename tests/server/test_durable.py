@@ -93,6 +93,22 @@ async def test_runs_go_on_after_a_restart_and_repeat_no_call(workspace):
     assert len(sent) == 3
 
 
+async def test_old_runs_are_deleted_once_they_have_ended(serve, pause, monkeypatch):
+    monkeypatch.setattr("remit.server.worker.PRUNE_SECONDS", 0.05)
+    limits = Limits(workers=1, finished_run_days=1e-6)
+    http = await serve(["Done.", pause], [WRITER], durable=True, limits=limits)
+    done, running, waiting, cancelled = [await queue(http, message="Hi") for _ in range(4)]
+    await pause.reached.wait()
+    await http.post(f"/runs/{cancelled['id']}/cancel")
+
+    async def only_the_unfinished():
+        left = {run["id"] for run in (await http.get("/runs")).json()}
+        return left == {running["id"], waiting["id"]}
+
+    await until(only_the_unfinished)
+    assert (await http.get(f"/sessions/{done['session_id']}")).status_code == 200
+
+
 async def test_a_schedule_keeps_its_creators_grant(serve):
     def changing(request):
         if request.message == "Tick.":

@@ -1,5 +1,6 @@
 """Spans, as a collector on loopback receives them."""
 
+import json
 import subprocess
 import sys
 
@@ -30,10 +31,11 @@ assert (chat.parent, run.parent) == (run.context, checkout.context)
 """
 
 
-def traced(cli, steps, *arguments):
+def traced(cli, steps, *arguments, input=None):
     with Site() as collector, ModelServer(steps) as model:
         collector.page("/v1/traces", b"", "application/x-protobuf")
-        cli(*arguments, env=model.env | {"OTEL_EXPORTER_OTLP_ENDPOINT": collector.url})
+        env = model.env | {"OTEL_EXPORTER_OTLP_ENDPOINT": collector.url}
+        cli(*arguments, input=input, env=env)
     assert not any(b"dummy-secret" in request.body for request in collector.requests)
     sent = [ExportTraceServiceRequest.FromString(request.body) for request in collector.requests]
     scopes = [scope for each in sent for of in each.resource_spans for scope in of.scope_spans]
@@ -73,6 +75,22 @@ def test_a_run_its_calls_and_its_subagents_make_one_trace(cli):
 def test_a_failed_model_call_is_marked(cli):
     spans = traced(cli, [error(400, "dummy-secret")], "-p", "explorer", "Go.")
     assert [attributes(span)["error.type"] for span in spans] == ["ModelError"] * 2
+
+
+def test_each_call_from_an_mcp_client_has_a_span(cli):
+    hello = {"protocolVersion": "2025-11-25", "capabilities": {}}
+    requests = [("initialize", hello | {"clientInfo": {"name": "test", "version": "1"}})]
+    requests += [
+        ("tools/call", {"name": name, "arguments": {"pattern": "dummy-secret"}})
+        for name in ("file_glob", "launch")
+    ]
+    lines = [
+        json.dumps({"jsonrpc": "2.0", "id": number, "method": method, "params": params})
+        for number, (method, params) in enumerate(requests)
+    ]
+    spans = traced(cli, [], "mcp", "-p", "explorer", input="\n".join(lines))
+    found = {span.name: attributes(span).get("error.type") for span in spans}
+    assert found == {"execute_tool file_glob": None, "execute_tool launch": "refused"}
 
 
 def test_it_is_off_until_a_program_sets_a_provider(workspace):

@@ -7,15 +7,13 @@ import sys
 import tempfile
 from pathlib import Path
 
-import httpx2
 import pytest
-from mcp import Client
-from mcp.client.streamable_http import streamable_http_client
 
-from remit import ConfigError, Profile
+from remit import ConfigError, Profile, tool
 from remit.server import Host, Limits, User
 from remit.server.access import read_tokens
 from remit.testing import call
+from tests.mcp.helpers import http_client
 from tests.server.helpers import (
     ALICE,
     BOB,
@@ -218,14 +216,35 @@ async def test_a_delegate_gets_no_process_tools(serve):
 
 async def test_mcp_clients_get_their_own_workspace_and_the_hosts_limits(serve):
     http = await serve([], ["full"])
-    async with (
-        httpx2.AsyncClient(headers=bearer(ALICE), trust_env=False) as alice,
-        Client(streamable_http_client(f"{http.base_url}/mcp/full", http_client=alice)) as mcp,
-    ):
+    async with http_client(f"{http.base_url}/mcp/full", ALICE) as mcp:
         written = await mcp.call_tool("file_write", {"path": "a.txt", "content": "x"})
         refused = await mcp.call_tool("process_list", {})
     assert (written.is_error, refused.is_error) == (False, True)
     assert Path(http.host.app.workspace_of("alice"), "a.txt").read_text() == "x"
+
+
+async def test_calls_over_mcp_count_as_runs_and_wait_no_longer_for_an_answer(serve, pause):
+    @tool(effects=[])
+    async def wait() -> str:
+        """Wait."""
+        return await pause(None)
+
+    async def never(context, params):
+        await asyncio.Event().wait()
+
+    limits = Limits(runs_a_user=1, answer_seconds=0.05)
+    http = await serve(["Hello."], [Profile("p", tools=[wait, "ask_user"])], limits=limits)
+    url = f"{http.base_url}/mcp/p"
+    async with http_client(url, OWNER, mode="legacy", elicitation_callback=never) as mcp:
+        first = asyncio.create_task(mcp.call_tool("wait", {}))
+        await pause.reached.wait()
+        second = await mcp.call_tool("wait", {})
+        assert (second.is_error, "runs at once" in second.content[0].text) == (True, True)
+        assert (await http.post("/chat", json={"message": "Hi"})).status_code == 429
+        pause.release.set()
+        assert (await first).content[0].text == "Released."
+        await asyncio.wait_for(mcp.call_tool("ask_user", {"question": "Which?"}), 30)
+    assert (await http.post("/chat", json={"message": "Hi"})).status_code == 200
 
 
 @pytest.mark.parametrize(

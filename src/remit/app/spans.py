@@ -1,4 +1,7 @@
-"""One agent's events as spans, in OpenTelemetry's GenAI conventions. No text is recorded."""
+"""One agent's events as spans, in OpenTelemetry's GenAI conventions. No text is recorded.
+
+An MCP client's calls come with no run around them.
+"""
 
 import time
 from collections import defaultdict
@@ -38,9 +41,7 @@ class Spans:
         if isinstance(event, Started):
             self._run = self._run or self._start_run(event)
             self._asked_at = time.time_ns()
-        elif self._run is None:
-            return
-        elif isinstance(event, TurnFinished):
+        elif isinstance(event, TurnFinished) and self._run:
             self._model_call(_tokens(event.usage)).end()
             self._asked_at = time.time_ns()
         elif isinstance(event, ToolStarted):
@@ -54,24 +55,22 @@ class Spans:
             child.record(event.event)
             if isinstance(event.event, Result):
                 self._children.pop(event.agent_id).end()
-        elif isinstance(event, Result):
+        elif isinstance(event, Result) and self._run:
             self._run.set_attributes(_tokens(event.receipt.tokens))
             if event.status != "done":
                 _fail(self._run, event.status)
 
     def end(self, error: BaseException | None = None) -> None:
-        if self._run is None:
-            return
-        if isinstance(error, ModelError):
+        if isinstance(error, ModelError) and self._run:
             _fail(self._model_call({}), type(error).__name__).end()
         for span in (span for spans in self._calls.values() for span in spans):
             _fail(span, "cancelled").end()
         for child in self._children.values():
             child.end()
-        if isinstance(error, Exception):
-            _fail(self._run, type(error).__name__)
-        self._run.end()
-        self._run = None
+        if self._run:
+            if isinstance(error, Exception):
+                _fail(self._run, type(error).__name__)
+            self._run.end()
 
     def _start_run(self, event: Started) -> Span:
         provider, _, model = event.model.partition(":")
@@ -90,7 +89,9 @@ class Spans:
         )
 
     def _end_call(self, event: ToolFinished) -> None:
-        span = self._calls[event.call_id].pop(0)
+        span, *others = self._calls.pop(event.call_id)
+        if others:
+            self._calls[event.call_id] = others
         if event.refusal:
             span.set_attribute("remit.refusal.rule", event.refusal.rule)
         if event.is_error:

@@ -19,7 +19,7 @@ _MISSING = 'Tracing needs the `otel` extra: pip install ".[otel]" in a checkout 
 
 @contextmanager
 def tracing(session: Session) -> Iterator[None]:
-    """Turn one run's events into spans. A subagent's arrive among its parent's."""
+    """Turn a session's events into spans. A subagent's arrive among its parent's."""
     try:
         provider = None if session.grant.depth else _provider()
     except ImportError:
@@ -42,9 +42,10 @@ def tracing(session: Session) -> Iterator[None]:
     except BaseException as error:
         spans.end(error)
         raise
+    else:
+        spans.end()
     finally:
         session.emit = emit
-        spans.end()
 
 
 def _provider() -> "TracerProvider | None":

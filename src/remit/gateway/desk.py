@@ -4,8 +4,8 @@ import asyncio
 import itertools
 import logging
 import secrets
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, nullcontext
+from collections.abc import AsyncIterator, Callable, Coroutine
+from contextlib import AbstractContextManager, asynccontextmanager, nullcontext
 from typing import Any
 
 from mcp import types
@@ -14,11 +14,22 @@ from mcp.shared.exceptions import MCPError
 from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 from msgspec import Struct
 
+from remit.app.tracing import tracing
 from remit.app.wiring import LOCAL_USER, App, ProfileLike
-from remit.core.errors import Refusal
-from remit.core.events import Approval, Event, Notice, Question, ToolProgress
+from remit.core.errors import Refusal, RemitError
+from remit.core.events import (
+    Approval,
+    Event,
+    Notice,
+    Question,
+    Receipt,
+    ToolFinished,
+    ToolProgress,
+    ToolStarted,
+)
 from remit.core.messages import ToolCall
 from remit.core.protocols import Answer, Approver, Menu
+from remit.core.session import Session
 from remit.core.tool import ToolResult, to_json
 from remit.gateway import content
 from remit.upstream.tools import ServerProgress
@@ -29,6 +40,7 @@ logger = logging.getLogger("remit.gateway")
 ANSWER_SECONDS = 600
 
 Request = ServerRequestContext[Any, Any]
+Slot = Callable[[str], AbstractContextManager[object]]
 
 
 class _Ask(Struct):
@@ -39,22 +51,25 @@ class _Ask(Struct):
 class _Call:
     """A running call. It has its own task, as a question may carry it over several requests."""
 
-    def __init__(self, menu: Menu, call: ToolCall, can_ask: bool) -> None:
-        self.call = call
+    def __init__(self, name: str, work: Coroutine[Any, Any, ToolResult], can_ask: bool) -> None:
+        self.name = name
         self.can_ask = can_ask
         self.wants_progress = False
         self.progress = 0.0
         self.news: asyncio.Queue[ToolProgress | _Ask | asyncio.Task[ToolResult]] = asyncio.Queue()
-        self.task = asyncio.create_task(menu.call(call))
+        self.task = asyncio.create_task(work)
         self.task.add_done_callback(self.news.put_nowait)
 
 
 class Desk:
-    menu: Menu
+    _menu: Menu
+    _session: Session
     listing: list[dict[str, Any]]
     instructions: str
 
-    def __init__(self) -> None:
+    def __init__(self, patience: float, slot: Slot) -> None:
+        self._patience = patience
+        self._slot = slot
         self._ids = itertools.count(1)
         self._calls: dict[str, _Call] = {}
         # From 2026-07-28 on, a question ends the request, which returns with the answer.
@@ -68,9 +83,11 @@ class Desk:
         profile: ProfileLike,
         user: str = LOCAL_USER,
         approver: Approver | None = None,
+        patience: float = ANSWER_SECONDS,
+        slot: Slot = nullcontext,
     ) -> AsyncIterator["Desk"]:
         """An `approver` answers approvals in place of the client's user."""
-        desk = cls()
+        desk = cls(patience, slot)
         approver = approver or desk._approve
         async with app.open(
             profile, user=user, approver=approver, asker=desk._answer, emit=desk._emit
@@ -79,16 +96,17 @@ class Desk:
                 logger.warning("%s", warning)
             # A client may abandon a question without a word, and that must hold up no other.
             opened.session.asking = nullcontext()
-            desk.menu = opened.menu
+            desk._menu, desk._session = opened.menu, opened.session
             desk.listing = content.listing(opened.menu)
             desk.instructions = await opened.instructions()
-            try:
-                yield desk
-            finally:
-                tasks = [call.task for call in desk._calls.values()]
-                for task in tasks:
-                    task.cancel()
-                await asyncio.gather(*tasks, return_exceptions=True)
+            with tracing(opened.session):
+                try:
+                    yield desk
+                finally:
+                    tasks = [call.task for call in desk._calls.values()]
+                    for task in tasks:
+                        task.cancel()
+                    await asyncio.gather(*tasks, return_exceptions=True)
 
     @property
     def busy(self) -> bool:
@@ -104,7 +122,7 @@ class Desk:
                 elif request.protocol_version in MODERN_PROTOCOL_VERSIONS:
                     return self._park(call, news)
                 else:
-                    news.reply.set_result(await _elicit(request, news.form))
+                    news.reply.set_result(await _elicit(request, news.form, self._patience))
         except BaseException:
             call.task.cancel()
             raise
@@ -119,9 +137,25 @@ class Desk:
         can_ask = modes is not None and (modes.form is not None or modes.url is None)
         call_id = f"mcp-{next(self._ids)}"
         tool_call = ToolCall(call_id, params.name, to_json(params.arguments or {}).decode())
-        call = self._calls[call_id] = _Call(self.menu, tool_call, can_ask)
+        call = self._calls[call_id] = _Call(params.name, self._run(tool_call), can_ask)
         call.task.add_done_callback(lambda task: self._calls.pop(call_id))
         return call
+
+    async def _run(self, call: ToolCall) -> ToolResult:
+        session, result = self._session, ToolResult(is_error=True)
+        if len(self._calls) == 1:
+            # Nobody reads it, and it would grow for as long as the session lasts.
+            session.receipt = Receipt()
+        session.emit(ToolStarted(call.id, call.name, call.arguments))
+        try:
+            with self._slot(session.user):
+                result = await self._menu.call(call)
+        except RemitError as error:
+            result = ToolResult(str(error), is_error=True)
+        finally:
+            outcome = result.content, result.details, result.is_error, result.refusal
+            session.emit(ToolFinished(call.id, call.name, *outcome))
+        return result
 
     def _park(self, call: _Call, ask: _Ask) -> dict[str, Any]:
         state = secrets.token_urlsafe(24)
@@ -130,7 +164,7 @@ class Desk:
             del self._parked[state]
             call.task.cancel()
 
-        timer = asyncio.get_running_loop().call_later(ANSWER_SECONDS, expire)
+        timer = asyncio.get_running_loop().call_later(self._patience, expire)
         self._parked[state] = call, ask, timer
         question = {"method": "elicitation/create", "params": {"mode": "form", **ask.form}}
         return {
@@ -142,7 +176,7 @@ class Desk:
     def _resume(self, params: types.CallToolRequestParams) -> _Call:
         """The call goes on with the arguments that the user saw, whatever the repeat holds."""
         state = params.request_state or ""
-        if state not in self._parked or self._parked[state][0].call.name != params.name:
+        if state not in self._parked or self._parked[state][0].name != params.name:
             problem = "That question has expired or was already answered. Call the tool again."
             raise MCPError(types.INVALID_PARAMS, problem)
         call, ask, timer = self._parked.pop(state)
@@ -192,10 +226,10 @@ async def _report(request: Request, call: _Call, event: ToolProgress) -> None:
         await request.session.report_progress(call.progress, message=event.text)
 
 
-async def _elicit(request: Request, form: dict[str, Any]) -> dict[str, Any]:
+async def _elicit(request: Request, form: dict[str, Any], patience: float) -> dict[str, Any]:
     """A client that fails to ask, or a user who does not answer, has not said yes."""
     try:
-        async with asyncio.timeout(ANSWER_SECONDS):
+        async with asyncio.timeout(patience):
             reply = await request.session.elicit_form(
                 form["message"], form["requestedSchema"], request.request_id
             )

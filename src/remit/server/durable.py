@@ -24,43 +24,50 @@ def _prefixes(user: User) -> tuple[str, str]:
     return f"{key}-", f"sched-{key}-"
 
 
-async def enqueue(runner: Runner, user: User, body: ChatRequest, repeat_key: str) -> RunView:
-    """Requests with one `repeat_key` make one run."""
-    run_id = _prefixes(user)[0] + (user_key(repeat_key) if repeat_key else secrets.token_hex(10))
-    if not (repeat_key and await ask_dbos(DBOS.get_workflow_status, run_id)):
-        await _add(runner, user, body, run_id)
-    run = await ask_dbos(DBOS.get_workflow_status, run_id)
-    if _job(run).request != body:
-        raise HttpError(422, f"That Idempotency-Key belongs to {run_id}, which has another body.")
-    return _view(run)
+class Runs:
+    def __init__(self, runner: Runner) -> None:
+        self._runner = runner
 
+    async def add(self, user: User, body: ChatRequest, repeat_key: str) -> RunView:
+        """Requests with one `repeat_key` make one run."""
+        name = user_key(repeat_key) if repeat_key else secrets.token_hex(10)
+        run_id = _prefixes(user)[0] + name
+        if not (repeat_key and await ask_dbos(DBOS.get_workflow_status, run_id)):
+            await self._enqueue(user, body, run_id)
+        run = await ask_dbos(DBOS.get_workflow_status, run_id)
+        if _job(run).request != body:
+            message = f"That Idempotency-Key belongs to {run_id}, which has another body."
+            raise HttpError(422, message)
+        return _view(run)
 
-async def _add(runner: Runner, user: User, body: ChatRequest, run_id: str) -> None:
-    offer, _ = await runner.check(Order.of(user, body))
-    job = msgspec.json.encode(Job(user.name, offer.profile.name, body)).decode()
-    most = runner.limits.queued_a_user
-    if await _list(user, status="ENQUEUED", offset=most - 1, limit=1):
-        raise too_many(f"The limit is {most:,} queued runs for each user.", 10)
-    options = {"workflow_name": WORKFLOW, "queue_name": QUEUE, "app_version": VERSION}
-    await ask_dbos(DBOS.enqueue_workflow_with_options, options | {"workflow_id": run_id}, None, job)
-    DBOS.wake_queue(QUEUE)
+    async def _enqueue(self, user: User, body: ChatRequest, run_id: str) -> None:
+        offer, _ = await self._runner.check(Order.of(user, body))
+        job = msgspec.json.encode(Job(user.name, offer.profile.name, body)).decode()
+        most = self._runner.limits.queued_a_user
+        if await _list(user, status="ENQUEUED", offset=most - 1, limit=1):
+            raise too_many(f"The limit is {most:,} queued runs for each user.", 10)
+        options = {
+            "workflow_id": run_id,
+            "workflow_name": WORKFLOW,
+            "queue_name": QUEUE,
+            "app_version": VERSION,
+        }
+        await ask_dbos(DBOS.enqueue_workflow_with_options, options, None, job)
+        DBOS.wake_queue(QUEUE)
 
+    async def latest(self, user: User, limit: int, offset: int) -> list[RunView]:
+        return list(map(_view, await _list(user, limit=limit, offset=offset, sort_desc=True)))
 
-async def latest(user: User, limit: int, offset: int) -> list[RunView]:
-    return list(map(_view, await _list(user, limit=limit, offset=offset, sort_desc=True)))
+    async def find(self, user: User, run_id: str) -> RunView:
+        own = run_id.isprintable() and run_id.startswith(_prefixes(user))
+        if not (status := own and await ask_dbos(DBOS.get_workflow_status, run_id)):
+            raise HttpError(404, f"There is no run '{run_id[:100]}'.")
+        return _view(status)
 
-
-async def find(user: User, run_id: str) -> RunView:
-    own = run_id.isprintable() and run_id.startswith(_prefixes(user))
-    if not (status := own and await ask_dbos(DBOS.get_workflow_status, run_id)):
-        raise HttpError(404, f"There is no run '{run_id[:100]}'.")
-    return _view(status)
-
-
-async def cancel(user: User, run_id: str) -> RunView:
-    if (await find(user, run_id)).status in _UNFINISHED.values():
-        await ask_dbos(DBOS.cancel_workflow, run_id)
-    return await find(user, run_id)
+    async def cancel(self, user: User, run_id: str) -> RunView:
+        if (await self.find(user, run_id)).status in _UNFINISHED.values():
+            await ask_dbos(DBOS.cancel_workflow, run_id)
+        return await self.find(user, run_id)
 
 
 async def _list(user: User, **filters: Any) -> list[WorkflowStatus]:

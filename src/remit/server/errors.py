@@ -30,12 +30,17 @@ def json_response(
     return Response(to_json(value), status, headers, "application/json")
 
 
+def _is_fault(error: Exception) -> bool:
+    """An error that wraps another quotes it, as when a dynamic profile raises."""
+    return not isinstance(error, RemitError) or error.__cause__ is not None
+
+
 def status_of(error: Exception) -> int:
     if isinstance(error, HttpError):
         return error.status
     if isinstance(error, HTTPException):
         return error.status_code
-    other = 422 if isinstance(error, RemitError) else 500
+    other = 500 if _is_fault(error) else 422
     return next((status for kind, status in _STATUSES if isinstance(error, kind)), other)
 
 
@@ -43,7 +48,7 @@ def describe(error: Exception) -> str:
     """A fault's own text may hold anything, so it goes to the log alone."""
     if isinstance(error, HTTPException):
         return error.detail
-    if isinstance(error, RemitError):
+    if isinstance(error, HttpError) or not _is_fault(error):
         return str(error).encode(errors="replace").decode()
     logger.error("A request failed", exc_info=error)
     return "The server failed. Its log has the cause."

@@ -1,7 +1,6 @@
 """`Host`: the ASGI app. It wires the routes together and owns what they share."""
 
 import asyncio
-import contextvars
 import os
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
@@ -21,12 +20,15 @@ from remit.core.tool import Tool
 from remit.server.access import Access, Authenticate, User
 from remit.server.api import Api
 from remit.server.completions import Completions
-from remit.server.errors import HttpError, json_response
+from remit.server.durable_api import durable_endpoints, schedule_tools
+from remit.server.errors import json_response
 from remit.server.guard import Guard
 from remit.server.hosted import HostedApp
+from remit.server.lazy import Lazy
 from remit.server.limits import Limits
 from remit.server.mcp_route import McpRoute
 from remit.server.page import page
+from remit.server.queue import Queue
 from remit.server.routing import openapi
 from remit.server.runner import Runner
 from remit.server.served import Given
@@ -89,8 +91,8 @@ class Host:
         if tokens or authenticate:
             app.check_workspaces()
         self._runner = Runner(app, model, limits)
-        self._mcp = McpRoute(app)
-        self._relay = self._worker = None
+        self._mcp = McpRoute(self._runner)
+        self._relay = self._queue = None
         if sqlite_path(app.settings) is None:
             from remit.server.relay import Relay
 
@@ -98,17 +100,12 @@ class Host:
         self._endpoints = Api(self._runner, self._relay.signal if self._relay else None).endpoints()
         self._endpoints += Completions(self._runner).endpoints()
         if durable:
-            from remit.server.durable_api import durable_endpoints
-            from remit.server.schedules import schedule_tools
-            from remit.server.worker import Worker
-
-            self._worker = Worker(self._runner, access)
-            self._endpoints += durable_endpoints(self._runner)
-            app.given += (added := schedule_tools(self._worker, limits))
+            self._queue = Queue(self._runner, access)
+            self._endpoints += durable_endpoints(self._queue)
+            app.given += (added := schedule_tools(self._queue))
             app.extensions.add(added)
+        self._life = Lazy(self._open)
         self._asgi = self._assemble(access, limits, origins)
-        self._life: asyncio.Task[None] | None = None
-        self._closed = False
 
     def _assemble(self, access: Access, limits: Limits, origins: Sequence[str]) -> ASGIApp:
         routes = [endpoint.route() for endpoint in self._endpoints]
@@ -116,7 +113,7 @@ class Host:
         routes.append(Route("/mcp/{profile}", self._mcp))
         self._router = Router(routes, default=_not_found, lifespan=self.lifespan)
         public = {endpoint.path for endpoint in self._endpoints if endpoint.public}
-        guard = Guard(self._router, access, limits, public, self._start)
+        guard = Guard(self._router, access, limits, public, self._life.get)
         if not origins:
             return guard
         return CORSMiddleware(guard, origins, ["*"], ["*"], expose_headers=["Mcp-Session-Id"])
@@ -137,55 +134,27 @@ class Host:
     async def lifespan(self, _: Any = None) -> AsyncIterator[None]:
         """Start at once and stop cleanly. A mounted app gets no lifespan from its parent, so
         without this the host starts at its first request and stops with the process."""
-        self._closed = False
-        try:
-            await self._start()
+        async with self._life.available():
+            await self._life.get()
             yield
-        finally:
-            await self.aclose()
 
-    async def _start(self) -> None:
-        if self._closed:
-            raise HttpError(503, "The server is stopping.")
-        if self._life is None:
-            self._started = asyncio.get_running_loop().create_future()
-            self._stopping = asyncio.Event()
-            # In a task of its own, so that it outlives the request that may have started it.
-            self._life = asyncio.create_task(self._live(), context=contextvars.Context())
-        await asyncio.shield(self._started)
-
-    async def _live(self) -> None:
-        async with AsyncExitStack() as stack:
-            try:
-                await self._open(stack)
-            except Exception as error:
-                await stack.aclose()
-                # The next request tries again, since the database may be up by then.
-                self._life = None
-                self._started.set_exception(error)
-                return
-            self._started.set_result(None)
-            await self._stopping.wait()
-
-    async def _open(self, stack: AsyncExitStack) -> None:
-        await stack.enter_async_context(self.app)
-        await self.app.store.ping()
-        stack.push_async_callback(self._runner.aclose)
-        if self._relay:
-            listening = asyncio.create_task(self._relay.listen())
-            stack.push_async_callback(asyncio.wait, [listening])
-            stack.callback(listening.cancel)
-        if self._worker:
-            await stack.enter_async_context(self._worker.running())
-        stack.push_async_callback(self._mcp.aclose)
+    @asynccontextmanager
+    async def _open(self) -> AsyncIterator[None]:
+        async with self.app, AsyncExitStack() as stack:
+            await self.app.store.ping()
+            stack.push_async_callback(self._runner.aclose)
+            if self._relay:
+                listening = asyncio.create_task(self._relay.listen())
+                stack.push_async_callback(asyncio.wait, [listening])
+                stack.callback(listening.cancel)
+            if self._queue:
+                await stack.enter_async_context(self._queue.running())
+            async with self._mcp.gateway.available():
+                yield
 
     async def aclose(self) -> None:
         """Cancel the runs in progress, and close every session. Durable runs go on elsewhere."""
-        self._closed = True
-        if life := self._life:
-            self._life = None
-            self._stopping.set()
-            await life
+        await self._life.aclose()
 
 
 async def _not_found(scope: Scope, receive: Receive, send: Send) -> None:

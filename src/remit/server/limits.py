@@ -2,6 +2,9 @@
 
 import math
 import time
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from msgspec import Struct
 
@@ -13,12 +16,13 @@ class Limits(Struct, frozen=True, kw_only=True):
     body_bytes: int = 32 << 20
     # For each user. A whole minute's worth may come at once.
     requests_a_minute: int = 6000
-    # Runs in progress on `/chat`, `/stream` and `/v1`.
+    # Runs in progress on `/chat`, `/stream` and `/v1`, together with calls on `/mcp`.
     runs: int = 1024
     runs_a_user: int = 512
     # Durable runs: how many one replica works on at once, and how many a user may have waiting.
     workers: int = 16
     queued_a_user: int = 1000
+    finished_run_days: float = 30
     schedules_a_user: int = 100
     # The shortest time between two runs of a schedule.
     schedule_seconds: float = 60
@@ -37,6 +41,29 @@ class Limits(Struct, frozen=True, kw_only=True):
 
 def too_many(message: str, seconds: float = 1) -> HttpError:
     return HttpError(429, message, {"Retry-After": str(math.ceil(seconds))})
+
+
+class Slots:
+    """Counts the work in progress."""
+
+    def __init__(self, limits: Limits) -> None:
+        self._limits = limits
+        self._taken: Counter[str] = Counter()
+
+    @contextmanager
+    def take(self, user: str) -> Iterator[None]:
+        limits = self._limits
+        if self._taken[user] >= limits.runs_a_user:
+            raise too_many(f"The limit is {limits.runs_a_user:,} runs at once for each user.")
+        if self._taken.total() >= limits.runs:
+            raise too_many(f"The server is at its limit of {limits.runs:,} runs at once.")
+        self._taken[user] += 1
+        try:
+            yield
+        finally:
+            self._taken[user] -= 1
+            if not self._taken[user]:
+                del self._taken[user]
 
 
 class RateLimit:

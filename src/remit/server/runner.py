@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-from collections import Counter
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 
@@ -21,7 +20,7 @@ from remit.core.store import SessionInfo
 from remit.server.access import User
 from remit.server.errors import HttpError
 from remit.server.hosted import HostedApp
-from remit.server.limits import Limits, too_many
+from remit.server.limits import Limits, Slots
 from remit.server.live import Key, LiveSessions
 from remit.server.run import Run
 from remit.server.served import Offer
@@ -65,10 +64,9 @@ class Runner:
         self.app = app
         self.limits = limits
         self.live = LiveSessions(app, limits)
+        self.slots = Slots(limits)
         self._model = model
         self._runs: dict[Key, list[Run]] = {}
-        self._counts: Counter[str] = Counter()
-        self._total = 0
         # Replicas each have their own copy of a workspace, perhaps at another path.
         self._one_machine = sqlite_path(app.settings) is not None
 
@@ -139,15 +137,8 @@ class Runner:
         return replace(now, grant=grant, tools=tools)
 
     def start(self, order: Order, *, listening: bool = False, interactive: bool = False) -> Run:
-        name, limits = order.user.name, self.limits
-        if self._counts[name] >= limits.runs_a_user:
-            raise too_many(f"The limit is {limits.runs_a_user:,} runs at once for each user.")
-        if self._total >= limits.runs:
-            raise too_many(f"The server is at its limit of {limits.runs:,} runs at once.")
-        run = Run(name, order.session_id, listening, limits.answer_seconds)
-        self._runs.setdefault((name, run.session_id), []).append(run)
-        self._counts[name] += 1
-        self._total += 1
+        run = Run(order.user.name, order.session_id, listening, self.limits.answer_seconds)
+        self._runs.setdefault((run.user, run.session_id), []).append(run)
         run.task = asyncio.create_task(self._work(order, run, interactive))
         run.task.add_done_callback(lambda _: self._forget(run))
         run.task.add_done_callback(run.wake)
@@ -155,24 +146,21 @@ class Runner:
 
     async def _work(self, order: Order, run: Run, interactive: bool) -> Result:
         hold = self.app.store.hold(run.user, run.session_id)
-        async with hold, self.conversation(order) as conversation:
-            session = conversation.session
-            session.emit = run.emit
-            session.asker = run.ask if interactive else None
-            session.approver = self.app.approver_of(run.user, run.ask if interactive else None)
-            for message in order.earlier:
-                await conversation.loop.history.add(message)
-            return await conversation.send(order.message, order.images)
+        with self.slots.take(run.user):
+            async with hold, self.conversation(order) as conversation:
+                session = conversation.session
+                session.emit = run.emit
+                session.asker = run.ask if interactive else None
+                session.approver = self.app.approver_of(run.user, run.ask if interactive else None)
+                for message in order.earlier:
+                    await conversation.loop.history.add(message)
+                return await conversation.send(order.message, order.images)
 
     def _forget(self, run: Run) -> None:
         key = run.user, run.session_id
         self._runs[key].remove(run)
         if not self._runs[key]:
             del self._runs[key]
-        self._total -= 1
-        self._counts[run.user] -= 1
-        if not self._counts[run.user]:
-            del self._counts[run.user]
         if not run.task.cancelled():
             # Its client may have left, and then nobody else would look.
             run.task.exception()

@@ -1,4 +1,4 @@
-"""Cron schedules on DBOS, and the tools that manage them. A schedule keeps its creator's grant."""
+"""Cron schedules on DBOS. A schedule keeps its creator's grant."""
 
 import itertools
 import re
@@ -12,8 +12,7 @@ from croniter import croniter
 from dbos import DBOS
 
 from remit.core.errors import ToolError
-from remit.core.session import CallContext
-from remit.core.tool import Tool, tool
+from remit.core.grant import Grant
 from remit.server.errors import HttpError
 from remit.server.hosted import user_key
 from remit.server.jobs import Job
@@ -24,15 +23,47 @@ from remit.server.worker import QUEUE, Worker, ask_dbos
 MAX_PROMPT = 20_000
 
 
-async def schedules_of(user: str) -> list[ScheduleView]:
-    found = await ask_dbos(DBOS.list_schedules, schedule_name_prefix=f"{user_key(user)}-")
-    return list(map(_view, found))
+class Schedules:
+    def __init__(self, worker: Worker, limits: Limits) -> None:
+        self._worker = worker
+        self._limits = limits
 
+    async def of(self, user: str) -> list[ScheduleView]:
+        found = await ask_dbos(DBOS.list_schedules, schedule_name_prefix=f"{user_key(user)}-")
+        return list(map(_view, found))
 
-async def delete(user: str, schedule_id: str) -> None:
-    if schedule_id not in [each.id for each in await schedules_of(user)]:
-        raise HttpError(404, f"There is no schedule '{schedule_id[:100]}'.")
-    await ask_dbos(DBOS.delete_schedule, f"{user_key(user)}-{schedule_id}")
+    async def create(
+        self, user: str, grant: Grant, cron: str, prompt: str, timezone: str
+    ) -> ScheduleView:
+        limits = self._limits
+        if not prompt.strip() or len(prompt) > MAX_PROMPT:
+            raise ToolError(f"prompt must have 1 to {MAX_PROMPT:,} characters.")
+        if re.search(r"\br\b", cron, re.IGNORECASE):
+            # Each replica would draw its own time, and run the prompt then.
+            raise ToolError("cron needs fixed times, so it cannot have the random field R.")
+        times = _next_times(cron, timezone, 8)
+        gaps = (b.timestamp() - a.timestamp() for a, b in itertools.pairwise(times))
+        if min(gaps) < limits.schedule_seconds:
+            raise ToolError(f"Runs must be at least {limits.schedule_seconds:g} seconds apart.")
+        if len(await self.of(user)) >= limits.schedules_a_user:
+            raise ToolError(f"The limit is {limits.schedules_a_user} schedules. Delete one first.")
+        job = Job(user, grant.profile, ChatRequest(prompt), grant)
+        schedule_id = secrets.token_hex(4)
+        await ask_dbos(
+            DBOS.create_schedule,
+            schedule_name=f"{user_key(user)}-{schedule_id}",
+            workflow_fn=self._worker.workflow,
+            schedule=cron,
+            context=msgspec.json.encode(job).decode(),
+            cron_timezone=timezone,
+            queue_name=QUEUE,
+        )
+        return ScheduleView(schedule_id, cron, timezone, job.profile, prompt, times[0].isoformat())
+
+    async def delete(self, user: str, schedule_id: str) -> None:
+        if schedule_id not in [each.id for each in await self.of(user)]:
+            raise HttpError(404, f"There is no schedule '{schedule_id[:100]}'.")
+        await ask_dbos(DBOS.delete_schedule, f"{user_key(user)}-{schedule_id}")
 
 
 def _view(schedule: dict[str, Any]) -> ScheduleView:
@@ -55,50 +86,3 @@ def _next_times(cron: str, timezone: str, count: int) -> list[datetime]:
         return [times.get_next(datetime) for _ in range(count)]
     except ValueError as error:
         raise ToolError(f"cron needs minute, hour, day, month and weekday: {error}") from None
-
-
-def schedule_tools(worker: Worker, limits: Limits) -> list[Tool]:
-    @tool(effects={"write"})
-    async def schedule_create(
-        context: CallContext, cron: str, prompt: str, timezone: str = "UTC"
-    ) -> str:
-        """Run a prompt on a cron schedule ("0 9 * * 1-5"), each time in a new, unattended
-        session with your present tools and limits."""
-        if not prompt.strip() or len(prompt) > MAX_PROMPT:
-            raise ToolError(f"prompt must have 1 to {MAX_PROMPT:,} characters.")
-        if re.search(r"\br\b", cron, re.IGNORECASE):
-            # Each replica would draw its own time, and run the prompt then.
-            raise ToolError("cron needs fixed times, so it cannot have the random field R.")
-        times = _next_times(cron, timezone, 8)
-        gaps = (b.timestamp() - a.timestamp() for a, b in itertools.pairwise(times))
-        if min(gaps) < limits.schedule_seconds:
-            raise ToolError(f"Runs must be at least {limits.schedule_seconds:g} seconds apart.")
-        if len(await schedules_of(context.user)) >= limits.schedules_a_user:
-            raise ToolError(f"The limit is {limits.schedules_a_user} schedules. Delete one first.")
-        job = Job(context.user, context.grant.profile, ChatRequest(prompt), context.grant)
-        schedule_id = secrets.token_hex(4)
-        await ask_dbos(
-            DBOS.create_schedule,
-            schedule_name=f"{user_key(context.user)}-{schedule_id}",
-            workflow_fn=worker.workflow,
-            schedule=cron,
-            context=msgspec.json.encode(job).decode(),
-            cron_timezone=timezone,
-            queue_name=QUEUE,
-        )
-        return f"Scheduled as {schedule_id}. The first run is at {times[0].isoformat()}."
-
-    return [schedule_create, schedule_list, schedule_delete]
-
-
-@tool(effects={"read"})
-async def schedule_list(context: CallContext) -> list[ScheduleView]:
-    """List the user's schedules."""
-    return await schedules_of(context.user)
-
-
-@tool(effects={"write"})
-async def schedule_delete(context: CallContext, id: str) -> str:
-    """Delete a schedule."""
-    await delete(context.user, id)
-    return "Deleted."

@@ -1,4 +1,4 @@
-"""This process as a DBOS worker. It takes queued runs, and hands on those of dead workers.
+"""This process as a DBOS worker. It takes queued runs and dead workers', and prunes old ones.
 
 DBOS has threads and an event loop of its own. Runs happen on the host's loop, with its store.
 """
@@ -8,11 +8,12 @@ import contextvars
 import secrets
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, suppress
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any
 
 import msgspec
-from dbos import DBOS, DBOSPortableJSONSerializer
+from dbos import DBOS, DBOSPortableJSONSerializer, WorkflowStatus
 from sqlalchemy.exc import SQLAlchemyError
 
 from remit.core.calling import call_off_loop
@@ -20,17 +21,17 @@ from remit.core.errors import ConfigError, RemitError
 from remit.core.store import StoreError
 from remit.server.access import Access
 from remit.server.errors import describe, logger
-from remit.server.hosted import user_key
 from remit.server.jobs import Checkpoint, Job, Progress, attempt
 from remit.server.runner import Runner
 from remit.server.shapes import Outcome
-from remit.store import sqlite_path
 
 QUEUE = "remit-runs"
 WORKFLOW = "remit.run"
 # Change it only with the workflow's steps, since DBOS gives a run to workers of its version alone.
 VERSION = "1"
 SWEEP_SECONDS = 2
+PRUNE_SECONDS = 3600
+_PRUNED_AT_ONCE = 500
 # No user's name has a control character.
 _WORKERS = "\x01workers"
 
@@ -44,13 +45,22 @@ async def ask_dbos(function: Callable[..., Any], *args: Any, **kwargs: Any) -> A
         raise StoreError(f"Cannot use the queue's database: {reason}") from None
 
 
+async def _outlines(**filters: Any) -> list[WorkflowStatus]:
+    found: list[WorkflowStatus] = await ask_dbos(
+        DBOS.list_workflows, name=WORKFLOW, load_input=False, load_output=False, **filters
+    )
+    return found
+
+
 class Worker:
     # Takes the time at which it is due, which only a schedule gives, and a `Job` as JSON.
     workflow: Callable[[Any, str], Awaitable[Any]]
 
-    def __init__(self, runner: Runner, access: Access) -> None:
+    def __init__(self, runner: Runner, access: Access, file: Path | None) -> None:
+        """The queue is in `file`, or else in the store's PostgreSQL database."""
         self._runner = runner
         self._access = access
+        self._file = file
         self._id = secrets.token_hex(8)
         self._attempts: set[asyncio.Task[Any]] = set()
 
@@ -63,9 +73,9 @@ class Worker:
             await call_off_loop(self._configure, asyncio.get_running_loop())
             stack.push_async_callback(self._stop)
             await ask_dbos(self._launch)
-            sweeping = asyncio.create_task(self._sweep(alive))
-            stack.push_async_callback(asyncio.wait, [sweeping])
-            stack.callback(sweeping.cancel)
+            for chore in map(asyncio.create_task, (self._sweep(alive), self._prune())):
+                stack.push_async_callback(asyncio.wait, [chore])
+                stack.callback(chore.cancel)
             yield
 
     def _configure(self, loop: asyncio.AbstractEventLoop) -> None:
@@ -101,14 +111,11 @@ class Worker:
         self.workflow = workflow
 
     def _address(self) -> str:
-        app = self._runner.app
-        if (store := sqlite_path(app.settings)) is None:
-            return "postgresql://" + (app.settings.database or "").partition("://")[2]
-        # Hosts of different projects share the store, and must not take each other's runs.
-        path = Path(f"{store}-runs-{user_key(ascii(str(app.workspace)))}")
-        if not path.exists():
-            path.touch(0o600)
-        return f"sqlite:///{path}"
+        if self._file is None:
+            return "postgresql://" + (self._runner.app.settings.database or "").partition("://")[2]
+        if not self._file.exists():
+            self._file.touch(0o600)
+        return f"sqlite:///{self._file}"
 
     def _launch(self) -> None:
         DBOS.launch()
@@ -142,6 +149,17 @@ class Worker:
             result = error.result if isinstance(error, RemitError) else None
             return Outcome("failed", "", result.receipt if result else None, describe(error))
 
+    async def _prune(self) -> None:
+        kept = timedelta(days=self._runner.limits.finished_run_days)
+        while True:
+            try:
+                before = (datetime.now(UTC) - kept).isoformat()
+                while old := await _outlines(completed_before=before, limit=_PRUNED_AT_ONCE):
+                    await ask_dbos(DBOS.delete_workflows, [run.workflow_id for run in old])
+            except Exception as error:
+                logger.warning("Cannot delete old runs: %s", error)
+            await asyncio.sleep(PRUNE_SECONDS)
+
     async def _sweep(self, alive: AsyncExitStack) -> None:
         """A worker shows that it lives by a hold, which its death releases.
 
@@ -164,13 +182,7 @@ class Worker:
         return self._runner.app.store.hold(_WORKERS, f"{worker}/{turn}")
 
     async def _recover(self) -> None:
-        pending = await ask_dbos(
-            DBOS.list_workflows,
-            status="PENDING",
-            name=WORKFLOW,
-            load_input=False,
-            load_output=False,
-        )
+        pending = await _outlines(status="PENDING")
         for worker in {run.executor_id for run in pending} - {self._id, None}:
             if await self._is_dead(worker):
                 await ask_dbos(DBOS.recover_workflows, [worker])
