@@ -3,7 +3,7 @@
 import asyncio
 import inspect
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import Any
 
 import msgspec
 
@@ -32,9 +32,6 @@ FAILURES = (Exception, SystemExit)
 
 
 class Gate:
-    # Calls under way in this process. `subagent()` needs it to notice a caller that it cannot see.
-    busy: ClassVar[list[None]] = []
-
     def __init__(
         self, session: Session, tools: Sequence[Tool], plugins: Sequence[Plugin] = ()
     ) -> None:
@@ -63,7 +60,6 @@ class Gate:
         context = CallContext(self.session, call_id)
         tool = self._find(name)
         token = current_call.set(context)
-        Gate.busy.append(None)
         try:
             call, parsed, ask = await self.prepare(name, arguments, context)
             if ask:
@@ -73,7 +69,6 @@ class Gate:
         except FAILURES as error:
             result = self._shorten(_failure(error, name), tool)
         finally:
-            Gate.busy.pop()
             current_call.reset(token)
         result.tool = tool.id if tool else ""
         self._count(result)

@@ -19,7 +19,6 @@ from remit.core.protocols import Approver, Model
 from remit.core.session import current_call
 from remit.core.spawner import Child, ChildResult, Spawner, Task
 from remit.profiles.profile import Profile
-from remit.runtime.gate import Gate
 
 T = TypeVar("T")
 
@@ -192,7 +191,7 @@ def subagent(
     if context := current_call.get():
         task = Task(agent_id=agent_id, prompt=prompt, **options)
         return Handle(context.session.spawner, task, context.loop)
-    if Gate.busy and threading.current_thread() is not threading.main_thread():
+    if threading.current_thread() is not threading.main_thread():
         raise ConfigError(
             "subagent() cannot tell which agent this thread works for, so no limits would bind it. "
             "From a tool, submit `contextvars.copy_context().run`; elsewhere, use Subagents()."
