@@ -19,6 +19,7 @@ QUICK = [
     "files",
     "data",
     "web",
+    "interfaces",
 ]
 # It downloads a model and takes over an hour, so it runs only when named.
 SLOW = ["local_model"]
