@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from remit.app.tokens import spec_tokens
 from remit.core.errors import ToolError
 from remit.core.settings import SandboxSettings
-from remit.tools import data, data_json
+from remit.tools import data, data_json, data_process
 
 ROWS = [{"id": "007", "name": "Zoë, Z", "price": "1.50"}, {"id": "8", "name": "Al", "price": "-2"}]
 CSV = 'id,name,price\n007,"Zoë, Z",1.50\n8,Al,-2\n'
@@ -226,7 +226,7 @@ async def test_jq_results(run, fails):
     assert "Cannot index number" in await fails("json_query", text="1", query=".a")
 
 
-async def test_jq_sees_no_environment_and_no_other_file(run, fails, workspace, monkeypatch):
+async def test_jq_sees_no_environment_and_no_other_file(run, fails, workspace, home, monkeypatch):
     monkeypatch.setenv("DUMMY_SECRET", "hidden")
     (workspace / "other.json").write_text('"hidden"')
     (workspace / "jq.py").write_text("raise SystemExit(9)")
@@ -235,6 +235,11 @@ async def test_jq_sees_no_environment_and_no_other_file(run, fails, workspace, m
     importing = f'import "other" as $o {{search: "{workspace}"}}; $o'
     assert "cannot import" in await fails("json_query", text="1", query=importing)
     assert "not available" in await fails("json_query", text="1", query='"other" | modulemeta')
+    for query in (f". ) | {importing} | ( .", f"module {{}}; {importing}", f"# a\n{importing}"):
+        assert "Invalid jq program" in await fails("json_query", text="1", query=query)
+    (home / ".jq").write_text('def secret: "hidden";')
+    assert "not defined" in await fails("json_query", text="1", query="secret")
+    assert "already in" in await fails("json_query", text="1", query="input")
 
 
 def workers():
@@ -253,6 +258,27 @@ async def test_an_endless_jq_program_is_stopped(tools, fails, workspace, monkeyp
     assert "did not finish" in await fails("json_transform", **endless)
     assert not workers()
     assert not list(workspace.iterdir())
+
+
+async def test_one_worker_serves_quick_jobs_until_the_session_ends(
+    run, fails, tools, workspace, monkeypatch
+):
+    monkeypatch.setattr(data_process, "QUICK_SECONDS", 100)
+    await run("json_transform", text="[1]", query=".", save_to="a.json")
+    [first] = workers()
+    assert "Cannot index" in await fails("json_query", path="a.json", query=".a")
+    assert (await run("json_query", path="a.json", query="add")).text == "1"
+    assert (workers(), first.open_files()) == ([first], [])
+
+    first.kill()
+    while first.is_running():
+        await asyncio.sleep(0.01)
+    await asyncio.sleep(0.05)
+    calls = (run("json_query", text=str(n), query=". + 1") for n in range(3))
+    assert [result.text for result in await asyncio.gather(*calls)] == ["1", "2", "3"]
+    assert len(workers()) == 1
+    await tools.session.aclose()
+    assert not workers()
 
 
 async def test_a_greedy_jq_program_runs_out_of_memory_alone(tools, fails):

@@ -5,7 +5,8 @@ from typing import Any
 from remit.core.errors import ToolError
 from remit.core.session import CallContext
 from remit.core.tool import Tool, ToolResult, needs_extra, path_arguments, tool
-from remit.tools.data_run import SECONDS, run_job
+from remit.tools.data_job import SECONDS
+from remit.tools.data_run import run_job
 
 
 def _preview(arguments: dict[str, Any], context: CallContext) -> str:

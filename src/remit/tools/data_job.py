@@ -11,6 +11,7 @@ from remit.core.errors import ToolError
 from remit.tools import data_csv, data_doubts, data_json
 from remit.tools.data_json import Document, Write
 
+SECONDS = 300
 MAX_OUTPUT = 8 << 30
 
 

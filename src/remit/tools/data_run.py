@@ -1,12 +1,9 @@
 """Open a data job's files within the grant, and run it in a thread or in a worker process."""
 
-import asyncio
 import os
-import sys
-from asyncio.subprocess import PIPE
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 import msgspec
 
@@ -15,9 +12,9 @@ from remit.core.errors import ToolError
 from remit.core.session import CallContext
 from remit.core.tool import ToolResult
 from remit.tools.data_job import Job, Outcome, perform
+from remit.tools.data_process import Workers
 from remit.tools.fileio import atomic_writer, open_readable
 
-SECONDS = 300
 MAX_MEGABYTES = {"json": 512, "lines": 512, "csv": 4096, "yaml": 128, "text": 1024}
 # Up to this size a job takes less time than starting a process would.
 SMALL_BYTES = 32 << 10
@@ -32,10 +29,6 @@ _FORMATS = {
 }
 # Any other name means JSON, but a file with one of these would only seem to be what it says.
 _OTHER_FORMATS = (".xlsx", ".xls", ".ods", ".numbers", ".parquet", ".xml", ".toml", ".pdf", ".gz")
-_START_WORKER = (
-    "import sys; sys.path[:] = sys.argv[5:]; from remit.tools.data_worker import main; "
-    "main(*map(int, sys.argv[1:5]))"
-)
 
 
 def format_of(path: str) -> str:
@@ -73,44 +66,9 @@ async def run_job(
         if job.query is None and size <= SMALL_BYTES:
             outcome = await call_off_loop(perform, job, source, output)
         else:
-            outcome = await _in_worker(context, request, source, output)
+            workers = await context.session.resource(Workers)
+            outcome = await workers.run(request, source, output)
     return _result(outcome, job, save_to)
-
-
-async def _in_worker(
-    context: CallContext, request: bytes, source: BinaryIO | None, output: BinaryIO | None
-) -> Outcome:
-    megabytes = context.settings.sandbox.memory_mb
-    descriptors = [file.fileno() if file else -1 for file in (source, output)]
-    # The agent may have written a `jq.py` into the workspace.
-    unsafe = (context.grant.workspace, os.getcwd())
-    folders = [folder for folder in sys.path if os.path.realpath(folder) not in unsafe]
-    worker = await asyncio.create_subprocess_exec(
-        *(sys.executable, "-I", "-S", "-c", _START_WORKER),
-        *map(str, (*descriptors, megabytes << 20, SECONDS + 10)),
-        *map(os.path.abspath, [*folders, str(Path(__file__).parents[2])]),
-        stdin=PIPE,
-        stdout=PIPE,
-        stderr=PIPE,
-        cwd="/",
-        env={name: os.environ[name] for name in os.environ.keys() & {"LD_LIBRARY_PATH"}},
-        pass_fds=[descriptor for descriptor in descriptors if descriptor >= 0],
-    )
-    try:
-        reply, complaint = await worker.communicate(request)
-    finally:
-        with suppress(ProcessLookupError):
-            worker.kill()
-        await worker.wait()
-    if worker.returncode:
-        if b"memory" in complaint.lower():
-            raise ToolError(f"The job needs more than {megabytes:,} MB (sandbox.memory_mb).")
-        last_line = complaint.decode(errors="replace").strip().rpartition("\n")[2][:300]
-        raise ToolError(f"The job crashed with status {worker.returncode}. {last_line}")
-    outcome = msgspec.json.decode(reply, type=Outcome)
-    if outcome.error:
-        raise ToolError(outcome.error)
-    return outcome
 
 
 def _result(outcome: Outcome, job: Job, save_to: str) -> ToolResult:
