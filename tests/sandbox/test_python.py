@@ -87,3 +87,8 @@ async def test_command_rules_take_python_away(any_backend, gate):
 async def test_a_stream_that_the_code_closed_works_in_the_next_call(python, code):
     await python(code)
     assert (await python("import sys; print('é', sys.stdin.isatty())")).text == "é False"
+
+
+async def test_output_that_shows_the_workers_command_line_is_only_output(python):
+    assert (await python("open('/proc/self/cmdline').read() + 'end'")).text.endswith("end'")
+    assert (await python("2")).text == "2"

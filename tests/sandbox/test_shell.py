@@ -128,3 +128,15 @@ async def test_command_rules_apply(any_backend, shell):
 async def test_one_commands_strict_mode_does_not_bind_the_next(run):
     await run("set -euxo pipefail; IFS=1")
     assert (await run('echo "<$unset>"; (exit 127)')).text == "<>\n[exit status 127]"
+
+
+@pytest.mark.parametrize("command", ["set", "declare -f", "cat /proc/$$/cmdline"])
+async def test_output_that_shows_the_shells_own_marker_is_only_output(run, command):
+    result = await run(f"{command}; echo end", timeout=5)
+    assert result.text.endswith("end")
+    assert result.details["exit_code"] == 0
+    assert (await run("echo next")).text == "next"
+
+
+async def test_a_signal_gives_the_status_that_a_shell_would(run):
+    assert (await run("kill 0")).details["exit_code"] == 143

@@ -3,7 +3,6 @@
 import json
 import signal
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -11,8 +10,8 @@ import msgspec
 
 from remit.core.messages import Image
 from remit.core.session import CallContext
-from remit.core.tool import ToolResult, tool
-from remit.tools.resident import Resident
+from remit.core.tool import ToolResult
+from remit.tools.resident import Resident, resident_tool, signal_family
 
 if TYPE_CHECKING:
     import psutil
@@ -37,12 +36,8 @@ class Python(Resident):
         return ascii(Path(__file__).with_name("python_worker.py").read_text()).encode() + b"\n"
 
     def interrupt(self, program: "psutil.Process") -> bool:
-        import psutil
-
         # As Ctrl-C would, this reaches the programs that the code waits for too.
-        for process in (program, *program.children(recursive=True)):
-            with suppress(psutil.Error):
-                process.send_signal(signal.SIGINT)
+        signal_family(program, signal.SIGINT)
         return True
 
     async def run(self, code: str, seconds: float, call: CallContext) -> ToolResult:
@@ -67,13 +62,7 @@ class Python(Resident):
         return result
 
 
-@tool(
-    effects={"exec"},
-    timeout=None,
-    escapes=["commands"],
-    preview=lambda arguments, context: arguments["code"],
-    more="Print less at a time.",
-)
+@resident_tool("code", escapes=["commands"], more="Print less at a time.")
 async def python_exec(code: str, context: CallContext, timeout: float = 120) -> ToolResult:
     """Run code in a persistent Python, on the project's venv. Shows the last expression and plots.
 

@@ -1,6 +1,6 @@
 """The interpreter behind `python_exec`. It runs on the project's Python, 3.8 or later.
 
-Each request is a line of JSON. Its output is followed by the marker, a JSON report and the marker.
+Each request is a line of JSON. Its output is followed by a JSON report between two fences.
 """
 
 from __future__ import annotations
@@ -140,7 +140,7 @@ def _flush() -> None:
 
 
 def main() -> None:
-    marker, own_pid = sys.argv.pop().encode(), os.getpid()
+    fence, own_pid = b"\x1e" + sys.argv.pop().encode(), os.getpid()
     requests, reports = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     # Code that reads its input gets none, and not the next request.
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
@@ -155,7 +155,7 @@ def main() -> None:
         _flush()
         if os.getpid() != own_pid:
             os._exit(0)
-        reports.write(marker + json.dumps(report).encode() + marker)
+        reports.write(fence + json.dumps(report).encode() + fence)
         reports.flush()
 
 

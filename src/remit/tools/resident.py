@@ -7,13 +7,13 @@ from abc import ABC, abstractmethod
 from asyncio.subprocess import PIPE, STDOUT, Process
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from msgspec import Struct
 
 from remit.core.errors import ToolError
 from remit.core.session import CallContext, Session
-from remit.core.tool import ToolResult
+from remit.core.tool import Tool, ToolResult, tool
 from remit.tools.programs import BoundedOutput
 
 if TYPE_CHECKING:
@@ -38,7 +38,10 @@ class Reply(Struct):
 
 
 class Resident(ABC):
-    """The program ends each request by printing the marker, a report, and the marker again."""
+    """The program ends each request by printing a report between two fences.
+
+    A fence is the byte 0x1E and the marker. The marker alone will not do, since `ps` shows it.
+    """
 
     def __init__(self, session: Session) -> None:
         self.marker = secrets.token_hex(16)
@@ -65,9 +68,9 @@ class Resident(ABC):
     def argv(self) -> Sequence[str]:
         """Return the command line, which ends with the marker."""
 
+    @abstractmethod
     def opening(self) -> bytes:
         """Return what a new program is sent first."""
-        return b""
 
     @abstractmethod
     def interrupt(self, program: "psutil.Process") -> bool:
@@ -97,7 +100,8 @@ class Resident(ABC):
             if reply.report is None:
                 self._lost = False
                 with suppress(TimeoutError):
-                    reply.exit_status = await asyncio.wait_for(process.wait(), RECOVERY_SECONDS)
+                    status = await asyncio.wait_for(process.wait(), RECOVERY_SECONDS)
+                    reply.exit_status = status if status >= 0 else 128 - status
                 await self.close()
             reply.output, reply.restarted = self._output.text(), restarted
             self._output = BoundedOutput(self._session.output_limit)
@@ -167,17 +171,17 @@ class Resident(ABC):
 
     async def _read(self, stream: asyncio.StreamReader) -> None:
         """Read between requests too, so that a background job never blocks on its output."""
-        marker, pending, reporting = self.marker.encode(), bytearray(), False
+        fence, pending, reporting = f"\x1e{self.marker}".encode(), bytearray(), False
         while chunk := await stream.read(1 << 18):
-            start = max(len(pending) - len(marker), 0)
+            start = max(len(pending) - len(fence), 0)
             pending += chunk
-            while (at := pending.find(marker, start)) >= 0:
+            while (at := pending.find(fence, start)) >= 0:
                 (self._end if reporting else self._add)(bytes(pending[:at]))
-                del pending[: at + len(marker)]
+                del pending[: at + len(fence)]
                 reporting, start = not reporting, 0
             if not reporting or len(pending) > MAX_REPORT:
-                # Hold back only what could be the start of a marker.
-                held = next(n for n in range(len(marker), -1, -1) if pending.endswith(marker[:n]))
+                # Hold back only what could be the start of a fence.
+                held = next(n for n in range(len(fence), -1, -1) if pending.endswith(fence[:n]))
                 self._add(bytes(pending[: len(pending) - held]))
                 del pending[: len(pending) - held]
         self._add(bytes(pending))
@@ -193,6 +197,22 @@ class Resident(ABC):
             if report is not None:
                 self.finished(report)
             self._report.set_result(report)
+
+
+def resident_tool(source: str, **options: Any) -> Callable[[Callable[..., Any]], Tool]:
+    """Declare a tool that runs its `source` argument in a resident, which keeps its own clock."""
+    return tool(
+        effects={"exec"}, timeout=None, preview=lambda arguments, _: arguments[source], **options
+    )
+
+
+def signal_family(top: "psutil.Process", number: int) -> None:
+    import psutil
+
+    with suppress(psutil.Error):
+        for member in (top, *top.children(recursive=True)):
+            with suppress(psutil.Error):
+                member.send_signal(number)
 
 
 def _streamer(call: CallContext) -> Callable[[bytes], None]:

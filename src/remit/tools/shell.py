@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 
 from remit.core.errors import ToolError
 from remit.core.session import CallContext, Session
-from remit.core.tool import Needs, ToolResult, tool
-from remit.tools.resident import Resident
+from remit.core.tool import Needs, ToolResult
+from remit.tools.resident import Resident, resident_tool, signal_family
 
 if TYPE_CHECKING:
     import psutil
@@ -24,9 +24,9 @@ exec 199>&1
 __remit_marker=$1; set --
 __remit_report() {
   builtin set +euvx
-  builtin printf '%s%s\0%s\0' "$__remit_marker" "$1" "$PWD"
+  builtin printf '\36%s%s\0%s\0' "$__remit_marker" "$1" "$PWD"
   builtin jobs -p; builtin printf '\0'; builtin export -p
-  builtin printf %s "$__remit_marker"
+  builtin printf '\36%s' "$__remit_marker"
 } >&199
 __remit_leave='if [[ $BASH_COMMAND == __remit_report* ]]; then shopt -u extdebug; trap - DEBUG
   elif [[ ${FUNCNAME-} ]]; then return 2
@@ -70,8 +70,6 @@ class Shell(Resident):
                 self._background = shell.children() if shell else []
 
     def interrupt(self, program: "psutil.Process") -> bool:
-        import psutil
-
         # With `slow` killed, `rm -r $(slow)/build` would still run, on the wrong folder. A pipe
         # beyond the shell's input and output may be such a substitution, so the shell must go.
         folder = f"/proc/{program.pid}/fd"
@@ -81,10 +79,7 @@ class Shell(Resident):
         program.send_signal(signal.SIGUSR1)
         for child in program.children():
             if child not in self._background:
-                with suppress(psutil.Error):
-                    for member in (child, *child.children(recursive=True)):
-                        with suppress(psutil.Error):
-                            member.kill()
+                signal_family(child, signal.SIGKILL)
         return True
 
     async def run(self, command: str, seconds: float, call: CallContext) -> ToolResult:
@@ -127,11 +122,9 @@ def _plain(output: str) -> str:
     return "\n".join(line.rstrip("\r").rpartition("\r")[2] for line in output.split("\n"))
 
 
-@tool(
-    effects={"exec"},
-    timeout=None,
+@resident_tool(
+    "command",
     needs=lambda arguments: Needs(command=arguments["command"]),
-    preview=lambda arguments, context: arguments["command"],
     more="Send the output to a file in $TMPDIR and read parts of it.",
 )
 async def shell_exec(command: str, context: CallContext, timeout: float = 120) -> ToolResult:
