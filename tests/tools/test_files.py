@@ -3,9 +3,9 @@ import random
 
 import pytest
 
-from remit.core.errors import Refusal
 from remit.core.grant import Grant, Rule
-from remit.tools.fileio import hidden_test
+from remit.core.hidden import Hidden
+from remit.tools.git_repository import passes
 from tests.tools.file_support import FILE_TOOLS, commit, failure, git, ok, pages, write
 
 
@@ -168,16 +168,11 @@ def test_the_quick_test_for_hidden_paths_agrees_with_the_grant():
         starts = rng.choices(["", "/", f"{root}/"], k=2)
         patterns = [start + "/".join(rng.choices(pieces, k=rng.randint(1, 3))) for start in starts]
         grant = Grant(profile="p", workspace=root, hide=tuple(Rule(p, "") for p in patterns))
-        is_hidden = hidden_test(grant)
-        for _ in range(10):
-            path = "/".join([root, *rng.choices(names, k=rng.randint(1, 3))])
-            try:
-                grant.check_read(path)
-                hidden = False
-            except Refusal:
-                hidden = True
-            assert is_hidden(path) == hidden, (patterns, path)
-            verdicts.add(hidden)
+        folder = "/".join([root, *rng.choices(names, k=rng.randrange(2))])
+        paths = ["/".join(rng.choices(names, k=rng.randint(1, 3))) for _ in range(10)]
+        expected = {path for path in paths if not passes(grant.check_read, f"{folder}/{path}")}
+        assert Hidden(grant, folder).among(f"{folder}/", paths) == expected, (patterns, folder)
+        verdicts |= {path in expected for path in paths}
     assert verdicts == {True, False}
 
 

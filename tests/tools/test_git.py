@@ -3,6 +3,7 @@ import os
 import pytest
 
 from remit import App, Profile
+from remit.tools import git_repository
 from tests.tools.file_support import commit, confined, failure, git, ok, pages, tree, write
 
 GIT = ["tool::git_*"]
@@ -168,9 +169,10 @@ async def test_a_long_diff_comes_in_pages_and_a_wide_one_as_names(gate, reposito
     assert (await ok(g, "git_diff", rev="HEAD~")).startswith("[301 files changed.")
 
 
-async def test_output_past_the_limit_is_refused(gate, repository):
-    write(repository, {"README": ("x" * 999 + "\n") * 9000})
-    assert "over 8 MB" in await failure(await gate(tools=GIT), "git_diff")
+async def test_output_past_the_limit_is_refused(gate, repository, monkeypatch):
+    monkeypatch.setattr(git_repository, "MAX_BYTES", 1 << 20)
+    write(repository, {"README": ("x" * 999 + "\n") * 1100})
+    assert "over 1 MB" in await failure(await gate(tools=GIT), "git_diff")
 
 
 async def test_commit_takes_only_its_paths(gate, repository):
@@ -249,3 +251,65 @@ async def test_a_commit_names_the_visible_files_that_it_left_out(gate, repositor
     write(repository, {"new.py": "x\n", ".mcp.json": "{}", "other.key": "SECRET\n"})
     text = await ok(await gate(tools=GIT, paths=HIDE), "git_commit", message="m", paths=["."])
     assert text.endswith("may not change them:\n?? .mcp.json") and "key" not in text
+
+
+async def test_a_repository_with_no_commits_says_so(gate, workspace):
+    write(workspace, {"a": "x\n"})
+    git(workspace, "init", "-q")
+    git(workspace, "add", "a")
+    g = await gate(tools=GIT)
+    assert await ok(g, "git_log") == await ok(g, "git_log", path="a") == "[No commits yet.]"
+    assert "+x" in await ok(g, "git_diff", staged=True)
+    for tool, arguments in [
+        ("git_show", {}),
+        ("git_show", {"rev": "HEAD:a"}),
+        ("git_diff", {"rev": "HEAD"}),
+        ("git_blame", {"path": "a"}),
+    ]:
+        assert await failure(g, tool, **arguments) == "The branch has no commits yet."
+
+
+async def test_a_commit_does_not_bring_back_a_file_taken_out_of_git(gate, repository):
+    commit(repository, "Oops", {"src/.env": "old\n"})
+    git(repository, "rm", "-q", "--cached", "src/.env")
+    write(repository, {"src/.env": "SECRET\n", "src/.gitignore": ".env\n", "README": "new\n"})
+    git(repository, "add", "README")
+    g = await gate(tools=GIT)
+    assert "add it back" in await failure(g, "git_commit", message="m", paths=["src"])
+    assert "Committed 3 files" in await ok(g, "git_commit", message="m", paths=["."])
+    assert git(repository, "ls-tree", "HEAD", "src/.env") == ""
+
+
+@pytest.mark.parametrize(("resolution", "paths"), [("both\n", ["."]), ("ours\n", [])])
+async def test_a_commit_concludes_a_merge(gate, repository, resolution, paths):
+    git(repository, "switch", "-qc", "side")
+    commit(repository, "Side", {"README": "theirs\n"})
+    git(repository, "switch", "-q", "main")
+    commit(repository, "Main", {"README": "ours\n"})
+    git(repository, "merge", "--no-commit", "--strategy=ours", "side")
+    write(repository, {"README": resolution})
+    await ok(await gate(tools=GIT), "git_commit", message="Merge", paths=paths)
+    assert git(repository, "rev-parse", "HEAD^2") == git(repository, "rev-parse", "side")
+    assert git(repository, "show", "HEAD:README") == resolution
+
+
+async def test_messages_and_names_reach_git_as_they_are(gate, repository):
+    odd = 'it\'s `touch a` $(touch b) "%s\\0" \\ é; |\n!x'
+    names = [odd, os.fsdecode(b"caf\xe9"), "-n", "*"]
+    write(repository, dict.fromkeys(names, "x\n"))
+    before = tree(repository)
+    g = await gate(tools=GIT)
+    assert f"?? {odd!r}" in await pages(g, "git_status")
+    assert "Committed 4 files" in await ok(g, "git_commit", message=odd, paths=["."])
+    assert git(repository, "log", "-1", "--format=%B").strip() == odd
+    assert (await ok(g, "git_show")).count("\n+x") == 4
+    assert "NUL" in await failure(g, "git_log", grep="a\0b")
+    assert tree(repository) == before
+
+
+async def test_a_hook_that_reads_input_or_lingers_does_not_hold_up_a_commit(gate, repository):
+    hook = "#!/bin/sh\ncat; sleep 600 &\n"
+    write(repository, {"README": "new\n", ".git/hooks/post-commit": hook})
+    os.chmod(repository / ".git/hooks/post-commit", 0o755)
+    text = await ok(await gate(tools=GIT), "git_commit", message="Mine", paths=["."])
+    assert text.endswith("Tester: Mine")

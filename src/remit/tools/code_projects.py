@@ -12,11 +12,16 @@ import msgspec
 from remit.core.errors import ToolError
 from remit.core.session import CallContext
 from remit.tools.code_languages import language_of
-from remit.tools.fileio import is_folder, open_readable
+from remit.tools.fileio import is_folder, read_settings
 
 Job = Literal["format", "lint", "test"]
 _PYTHON_FILES = (
-    *("pyproject.toml", "setup.cfg", "setup.py", "tox.ini", "pytest.ini", "requirements.txt"),
+    "pyproject.toml",
+    "setup.cfg",
+    "setup.py",
+    "tox.ini",
+    "pytest.ini",
+    "requirements.txt",
 )
 _LOCAL_PROGRAMS = (".venv/bin", "venv/bin", "node_modules/.bin")
 _TASK_NAMES = {"format": ("format", "fmt"), "lint": ("lint",), "test": ("test", "check")}
@@ -36,16 +41,11 @@ class Project:
 
     def text(self, *names: str) -> str:
         """Join the files of these names, here and in the workspace's folders above."""
-        return "\n".join(self.read(folder / name) for folder in self._folders for name in names)
+        paths = (folder / name for folder in self._folders for name in names)
+        return "\n".join(read_settings(self._context, path) for path in paths)
 
-    def read(self, path: Path) -> str:
-        if not os.path.isfile(path):
-            return ""
-        try:
-            with open_readable(self._context, path) as file:
-                return file.read(1 << 20).decode("utf-8-sig", "replace")
-        except (OSError, ToolError):
-            return ""
+    def read(self, name: str) -> str:
+        return read_settings(self._context, self.root / name)
 
     def has(self, *names: str) -> bool:
         return any(os.path.exists(folder / name) for folder in self._folders for name in names)
@@ -116,8 +116,8 @@ class _Package(msgspec.Struct):
 
 def _javascript(project: Project, job: Job, name: str) -> list[str]:
     try:
-        text = project.read(project.root / "package.json")
-        scripts = msgspec.json.decode(text or "{}", type=_Package).scripts
+        text = project.read("package.json").encode(errors="replace")
+        scripts = msgspec.json.decode(text or b"{}", type=_Package).scripts
     except msgspec.DecodeError as error:
         raise ToolError(f"package.json cannot be read: {error}") from None
     script = next((task for task in _TASK_NAMES[job] if task in scripts), None)
@@ -175,7 +175,7 @@ def _rust(project: Project, job: Job, name: str) -> list[str]:
 
 
 def _make(project: Project, job: Job, name: str) -> list[str]:
-    rules = project.read(project.root / "Makefile")
+    rules = project.read("Makefile")
     task = next((task for task in _TASK_NAMES[job] if re.search(rf"^{task} *:", rules, re.M)), "")
     if not task:
         raise ToolError(f"The Makefile has no `{job}` target. Run the command in a shell.")

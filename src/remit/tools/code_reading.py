@@ -20,6 +20,8 @@ PAGE_FILES = 100
 # One call parses no more than this.
 MAX_FILES = 1000
 MAX_SECONDS = 5
+# So few that parsing them all is quicker than searching for the likely ones.
+FEW_FILES = 20
 MAX_DEFINITIONS = 3
 MAX_SOURCE_LINES = 120
 MAX_LISTED = 40
@@ -118,15 +120,12 @@ def _mentioning(context: CallContext, root: Path, name: str) -> list[str]:
     if not is_folder(context, root):
         return [Source(context, context.grant.relative(str(root))).path]
 
-    def search(options: list[str]) -> list[str]:
-        return [path for path, _ in ripgrep.count_matches(context, root, glob, options)]
-
-    glob = Glob(SOURCE_GLOB)
-    paths = search(ripgrep.pattern_options(name, word=True))
-    if len(paths) < 20:
+    glob, word = Glob(SOURCE_GLOB), rf"\b{{start-half}}{re.escape(name)}\b{{end-half}}"
+    paths = ripgrep.list_files(context, root, glob, word)
+    if len(paths) <= FEW_FILES:
         return paths
-    defining = rf"\b({_KEYWORDS})\s+(\([^)]*\)\s*)?{re.escape(name)}\b"
-    return list(dict.fromkeys(search(ripgrep.pattern_options(defining)) + paths))
+    defining = rf"\b({_KEYWORDS})\s+(\([^)]*\)\s*)?{word}"
+    return list(dict.fromkeys(ripgrep.list_files(context, root, glob, defining) + paths))
 
 
 def _is_named(path: str, symbol: Symbol, wanted: str) -> bool:

@@ -8,13 +8,14 @@ import errno
 import os
 import re
 import stat
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
 
 from remit.core.errors import Refusal, ToolError, did_you_mean
-from remit.core.grant import BUILT_IN, Grant, fold
+from remit.core.grant import BUILT_IN
+from remit.core.hidden import Hidden
 from remit.core.session import CallContext
 
 if TYPE_CHECKING:
@@ -63,16 +64,6 @@ def _enter(folder: int, name: str, create: bool) -> int:
     with suppress(FileExistsError):
         os.mkdir(name, dir_fd=folder)
     return os.open(name, _PASS_THROUGH, dir_fd=folder)
-
-
-@contextmanager
-def open_folder(real: Path) -> Iterator[int]:
-    """Give a descriptor that can list a resolved folder."""
-    folder = _open(real, _FOLDER)
-    try:
-        yield folder
-    finally:
-        os.close(folder)
 
 
 def _open(real: Path, flags: int) -> int:
@@ -130,6 +121,15 @@ def open_readable(context: CallContext, path: str | Path) -> BinaryIO:
         os.close(descriptor)
         raise
     return os.fdopen(descriptor, "rb")
+
+
+def read_settings(context: CallContext, path: str | Path) -> str:
+    """Return the text of a small file that a project may have. If it cannot be read, nothing."""
+    # Asked first, since explaining a missing file takes a listing of its folder.
+    if os.path.isfile(path):
+        with suppress(OSError, ToolError), open_readable(context, path) as file:
+            return file.read(1 << 20).decode("utf-8-sig", "surrogateescape")
+    return ""
 
 
 def _require_file(context: CallContext, real: Path, found: os.stat_result) -> None:
@@ -195,30 +195,6 @@ def atomic_writer(
     context.changed(real)
 
 
-def hidden_test(grant: Grant) -> Callable[[str], bool]:
-    """Make a quick test of whether the grant hides a path that lies in a readable folder."""
-    # A hidden path starts as some rule does, and holds the longest literal piece of its rest.
-    clues: dict[str, list[str]] = {}
-    for rule in grant.hide:
-        start, _, rest = fold(grant.absolute(rule.pattern)).partition("*")
-        start = re.sub(r"/\.?(?=/|$)", "", start)
-        piece = max(re.split(r"[*/]", rest), key=lambda piece: len(piece.strip(".")))
-        clues.setdefault(start, []).append(re.escape(piece.strip(".")))
-    tests = (f"{re.escape(start)}.*(?:{'|'.join(pieces)})" for start, pieces in clues.items())
-    suspect = re.compile("|".join(tests) or "(?!)", re.S).match
-
-    def is_hidden(path: str) -> bool:
-        if not suspect(fold(path)):
-            return False
-        try:
-            grant.check_read(path)
-        except Refusal:
-            return True
-        return False
-
-    return is_hidden
-
-
 def walk(
     context: CallContext,
     root: str | Path,
@@ -237,19 +213,17 @@ def walk(
         ignored: Also yield `.git` and what `.gitignore` files exclude.
     """
     real = context.readable(root)
-    is_hidden = hidden_test(context.grant)
+    hidden = Hidden(context.grant, str(real))
 
     def visit(folder: int, prefix: str, rules: list[_Ignores], left: int) -> Iterator[Entry]:
         with os.scandir(folder) as listing:
-            items = sorted(listing, key=lambda item: item.name)
-        if not ignored and any(item.name == ".gitignore" for item in items):
+            items = {item.name: item for item in listing}
+        if not ignored and ".gitignore" in items:
             rules = _read_ignores(context, prefix, ".gitignore") + rules
-        for item in items:
-            path = prefix + item.name
+        for name in sorted(items.keys() - hidden.among(prefix, items)):
+            item, path = items[name], prefix + name
             descends = item.is_dir(follow_symlinks=False)
-            if is_hidden(path) or (
-                not ignored and (item.name == ".git" or _is_ignored(rules, path, descends))
-            ):
+            if not ignored and (name == ".git" or _is_ignored(rules, path, descends)):
                 continue
             try:
                 entry = _describe(path, item.stat(follow_symlinks=False))
@@ -259,7 +233,7 @@ def walk(
                 yield entry
             if descends and left > 1:
                 try:
-                    inner = os.open(item.name, _FOLDER, dir_fd=folder)
+                    inner = os.open(name, _FOLDER, dir_fd=folder)
                 except OSError:
                     continue
                 try:
@@ -269,9 +243,12 @@ def walk(
 
     if status(real) is None:
         raise not_found(context, real)
-    with open_folder(real) as top:
+    top = _open(real, _FOLDER)
+    try:
         above = [] if ignored else _ignores_above(context, real)
         yield from visit(top, str(real).rstrip("/") + "/", above, min(depth, MAX_DEPTH))
+    finally:
+        os.close(top)
 
 
 _KINDS = {stat.S_IFREG: "file", stat.S_IFDIR: "folder", stat.S_IFLNK: "link"}
@@ -287,15 +264,10 @@ _Ignores = tuple[str, "GitIgnoreSpec"]
 
 
 def _read_ignores(context: CallContext, prefix: str, name: str) -> list[_Ignores]:
-    if not os.path.isfile(prefix + name):
+    if not (lines := read_settings(context, prefix + name).splitlines()):
         return []
     from pathspec import GitIgnoreSpec
 
-    try:
-        with open_readable(context, prefix + name) as file:
-            lines = file.read(1 << 20).decode("utf-8-sig", "surrogateescape").splitlines()
-    except (OSError, ToolError):
-        return []
     patterns: list[Any] = []
     for line in lines:
         # Git passes over a malformed line.

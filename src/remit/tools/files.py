@@ -141,15 +141,15 @@ def file_search(
     """
     if not pattern:
         raise ToolError("The pattern is empty. To find files by name, use file_glob.")
-    root, regex = context.readable(path), ripgrep.pattern_options(pattern)
+    root = context.readable(path)
     if is_folder(context, root):
-        counts = ripgrep.count_matches(context, root, _glob(context, glob or "*"), regex)
+        counts = ripgrep.count_matches(context, root, _glob(context, glob or "*"), pattern)
     else:
         name = context.grant.relative(str(root))
-        counts = [(name, ripgrep.count_in_file(context, name, regex))]
-    total, offset = sum(count for _, count in counts), max(offset, 0)
+        counts = {name: ripgrep.count_in_file(context, name, pattern)}
+    total, offset = sum(counts.values()), max(offset, 0)
     around = min(max(around, 0), MAX_AROUND)
-    blocks = fit(context, islice(_blocks(context, counts, regex, offset, around), PAGE_MATCHES))
+    blocks = fit(context, islice(_blocks(context, counts, pattern, offset, around), PAGE_MATCHES))
     if blocks and offset + len(blocks) < total:
         blocks.append(
             f"[{total:,} matches in {len(counts):,} files. "
@@ -160,17 +160,18 @@ def file_search(
 
 
 def _blocks(
-    context: CallContext, counts: list[tuple[str, int]], regex: list[str], skip: int, around: int
+    context: CallContext, counts: dict[str, int], regex: str, skip: int, around: int
 ) -> Iterable[str]:
     """Yield one text for each match after the first `skip`: its line, and those around it."""
     paths: list[str] = []
     taken = 0
-    for path, count in counts:
+    for path, count in counts.items():
         if not paths and skip >= count:
             skip -= count
-        elif taken < skip + PAGE_MATCHES:
-            paths.append(path)
-            taken += count
+            continue
+        paths.append(path)
+        if (taken := taken + count) >= skip + PAGE_MATCHES:
+            break
     for path, lines in ripgrep.matching_lines(context, paths, regex, skip + PAGE_MATCHES, around):
         hits = [index for index, line in enumerate(lines) if line.is_match]
         name, shown = one_line(path), 0

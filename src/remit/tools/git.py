@@ -7,11 +7,19 @@ import shutil
 from datetime import UTC, datetime
 from typing import Any
 
-from remit.core.errors import Refusal, ToolError
+from remit.core.errors import ToolError
 from remit.core.session import CallContext
 from remit.core.tool import Needs, Tool, ToolResult, path_arguments, tool
 from remit.tools.fileio import not_found, status
-from remit.tools.git_repository import Change, Repository, commit_name, commit_range, literal
+from remit.tools.git_repository import (
+    Change,
+    NoCommits,
+    Repository,
+    commit_name,
+    commit_range,
+    literal,
+    passes,
+)
 from remit.tools.rows import clip, counted, fit, one_line, page
 
 MAX_COMMITS = 200
@@ -19,6 +27,7 @@ MAX_PATCHED_FILES = 300
 MAX_BLAMED_LINES = 400
 MAX_MESSAGE = 20_000
 _ONE_LINE = "--format=%h %as %an: %s"
+_STAGED = ("diff", "--cached", "--no-renames", "--ignore-submodules=none")
 
 
 def _missing(settings: object) -> str | None:
@@ -33,18 +42,18 @@ _reading_tool = tool(
 @_reading_tool
 async def git_status(context: CallContext, path: str = "", offset: int = 0) -> ToolResult:
     """Show the branch and the changed files, as git status --short does."""
-    repository = Repository(context, path)
-    branch, changes = await repository.status([repository.name], "--untracked-files=all")
-    rows = _rows(repository, changes)
+    async with Repository(context, path) as repository:
+        branch, changes = await repository.status([repository.name])
+    rows = _rows(repository, repository.visible(changes))
     text = page(context, [branch, *(rows or ["[No changes.]"])], offset)
     return ToolResult(text, {"branch": branch.removeprefix("## "), "changes": len(rows)})
 
 
 def _rows(repository: Repository, changes: list[Change]) -> list[str]:
+    shown = repository.shown
     return [
-        f"{change.code} {' -> '.join(one_line(repository.shown(n)) for n in change.names)}"
-        for change in changes
-        if repository.is_visible(change)
+        f"{c.code} {c.old and one_line(shown(c.old)) + ' -> '}{one_line(shown(c.name))}"
+        for c in changes
     ]
 
 
@@ -60,11 +69,12 @@ async def git_diff(
     """Show unstaged or staged changes, those since rev, or those in a range like main...HEAD."""
     if staged and ".." in rev:
         raise ToolError("`staged` compares with one commit. Leave it out to see a range.")
-    command = ["diff", *["--cached"] * staged, *([commit_range(rev)] if rev else [])]
-    repository, heading = Repository(context, path), []
-    if not staged and ".." not in rev and (new := await repository.untracked()):
-        heading = [f"[Not shown: {counted(new, 'untracked path')}. git_status lists them.]"]
-    return await _changes(context, repository, command, heading, names_only, offset)
+    command = ["diff", "-M", *["--cached"] * staged, *([commit_range(rev)] if rev else [])]
+    async with Repository(context, path) as repository:
+        new = [] if staged or ".." in rev else repository.visible(await repository.untracked())
+        note = f"[Not shown: {counted(len(new), 'untracked path')}. git_status lists them.]"
+        heading = [note] if new else []
+        return await _changes(context, repository, command, heading, names_only, offset)
 
 
 async def _changes(
@@ -75,8 +85,8 @@ async def _changes(
     names_only: bool,
     offset: int,
 ) -> str:
-    changes = await repository.changes(*command)
-    rows, advice = _rows(repository, changes), ""
+    changes = await repository.changes(command, repository.name)
+    rows, advice = _rows(repository, repository.visible(changes)), ""
     if len(rows) < len(changes):
         heading = [*heading, "[Paths that this profile may not read are left out.]"]
     if not rows:
@@ -109,15 +119,17 @@ async def git_log(
     offset: int = 0,
 ) -> str:
     """List commits, newest first. rev may be a range; grep is text in the message."""
-    repository = Repository(context, path)
     limit, offset = min(max(limit, 1), MAX_COMMITS), min(max(offset, 0), 1 << 30)
-    output = await repository.run(
-        *("log", _ONE_LINE, f"--max-count={limit + 1}", f"--skip={offset}"),
-        *(["--fixed-strings", "--regexp-ignore-case", f"--grep={grep[:1000]}"] if grep else []),
-        *(commit_range(rev or "HEAD"), "--"),
-        # Even `.` would drop merges and empty commits.
-        *literal({repository.name} - {"."}),
-    )
+    command = ["log", _ONE_LINE, f"--max-count={limit + 1}", f"--skip={offset}"]
+    if grep:
+        command += ["--fixed-strings", "--regexp-ignore-case", f"--grep={grep[:1000]}"]
+    command += [commit_range(rev or "HEAD"), "--"]
+    async with Repository(context, path) as repository:
+        try:
+            # Even `.` would drop merges and empty commits.
+            output = await repository.run(*command, *literal({repository.name} - {"."}))
+        except NoCommits:
+            return "[No commits yet.]"
     commits = _lines(output) if output else []
     rows = fit(context, (clip(row, 300) for row in commits[:limit]))
     if len(rows) < len(commits):
@@ -140,17 +152,19 @@ async def git_show(
 ) -> str:
     """Show a commit's message and patch. With rev as REV:FILE, show that version of a file."""
     revision, _, file = (rev or "HEAD").partition(":")
-    commit, repository = commit_name(revision), Repository(context, file or path)
-    if file:
-        text = await repository.run("cat-file", "blob", f"{commit}:./{repository.name}")
-        if "\0" in text:
-            raise ToolError(f"{file} is binary at {revision}.")
-        return page(context, _lines(text), offset) or "[The file is empty.]"
-    layout = "--format=commit %H%nAuthor: %an <%ae>%nDate: %ai%n%n%B"
-    heading = _lines(await repository.run("log", "--max-count=1", layout, commit, "--"))
-    # A merge is shown as what it brought to its first parent.
-    command = ["show", "--format=", "--root", "-m", "--first-parent", heading[0].split()[1]]
-    return await _changes(context, repository, command, heading, names_only, offset)
+    commit = commit_name(revision)
+    async with Repository(context, file or path) as repository:
+        if file:
+            text = await repository.run("cat-file", "blob", f"{commit}:./{repository.name}")
+            if "\0" in text:
+                raise ToolError(f"{file} is binary at {revision}.")
+            return page(context, _lines(text), offset) or "[The file is empty.]"
+        layout = "--format=commit %H%nAuthor: %an <%ae>%nDate: %ai%n%n%B"
+        heading = _lines(await repository.run("log", "--max-count=1", layout, commit, "--"))
+        # A merge is shown as what it brought to its first parent.
+        command = ["show", "--format=", "--root", "-M", "-m", "--first-parent"]
+        command.append(heading[0].split()[1])
+        return await _changes(context, repository, command, heading, names_only, offset)
 
 
 @_reading_tool
@@ -162,13 +176,11 @@ async def git_blame(
     end = None if end is not None and end < 0 else end  # As in file_read.
     if end is not None and end < start:
         raise ToolError(f"end ({end}) is before start ({start}). Both are line numbers.")
-    repository = Repository(context, path)
     last = min(start + MAX_BLAMED_LINES, end or 1 << 31)
-    output = await repository.run(
-        *("blame", "--line-porcelain", "--no-textconv", f"-L{start},{last}"),
-        *([commit_name(rev)] if rev else []),
-        *("--", f"./{repository.name}"),
-    )
+    command = ["blame", "--line-porcelain", "--no-textconv", f"-L{start},{last}"]
+    command += [commit_name(rev)] if rev else []
+    async with Repository(context, path) as repository:
+        output = await repository.run(*command, "--", f"./{repository.name}")
     blocks = _blame_blocks(output)
     shown = fit(context, blocks[:MAX_BLAMED_LINES])
     if len(shown) < len(blocks):
@@ -204,47 +216,68 @@ async def git_commit(context: CallContext, message: str, paths: tuple[str, ...] 
     staged."""
     if not message.strip() or len(message) > MAX_MESSAGE:
         raise ToolError(f"The message must have 1 to {MAX_MESSAGE:,} characters.")
-    repository = Repository(context, paths[0] if paths else "")
-    names = [repository.name_of(path) for path in paths]
-    _, changes = await repository.status(names or ["."], "--untracked-files=all", "--no-renames")
-    if not paths:
-        changes = [change for change in changes if change.code[0] not in " ?"]
-    barred = {c.names[0] for c in changes if not _may_commit(context, repository, c)}
-    chosen = [change.names[0] for change in changes if change.names[0] not in barred]
-    if barred and not paths:
-        raise ToolError("Files that this profile may not change are staged. Name yours in `paths`.")
-    if not chosen:
-        advice = "No file that this profile may change differs there." if paths else "Give `paths`."
-        raise ToolError(f"There is nothing to commit. {advice}")
-    for name in names:
-        # git would notice only after the other paths were staged.
-        known = any(f"{change.names[0]}/".startswith(f"{name}/") for change in changes)
-        if not known and status(repository.top / name) is None:
-            raise not_found(context, repository.top / name)
-    command, selection = ["commit", "--quiet", f"--message={message}"], None
-    if paths:
-        stage = ("update-index", "--add", "--remove", "--replace", "-z", "--stdin")
-        await repository.run(*stage, stdin=_terminated(chosen))
-        command += ["--only", "--pathspec-from-file=-", "--pathspec-file-nul"]
-        selection = _terminated([*literal(names), *literal(barred, exclude=True)])
-    await repository.run(*command, stdin=selection)
-    made = await repository.run("log", "--max-count=1", _ONE_LINE)
-    rows = [f"Committed {counted(len(chosen), 'file')}: {made.strip()}"]
-    if left := _rows(repository, [change for change in changes if change.names[0] in barred]):
-        rows += ["Left out, since this profile may not change them:", *left[:20]]
+    async with Repository(context, paths[0] if paths else "") as repository:
+        if paths:
+            count, left = await _commit_paths(context, repository, message, paths)
+        else:
+            count, left = await _commit_staged(context, repository, message), []
+        made = await repository.run("log", "--max-count=1", _ONE_LINE)
+    rows = [f"Committed {counted(count, 'file')}: {made.strip()}"]
+    if left := repository.visible(left):
+        rows += ["Left out, since this profile may not change them:", *_rows(repository, left[:20])]
     return "\n".join(rows)
 
 
-def _may_commit(context: CallContext, repository: Repository, change: Change) -> bool:
-    try:
-        context.grant.check_write(f"{repository.top}/{change.names[0].rstrip('/')}")
-    except Refusal:
-        return False
-    return True
+async def _commit_staged(context: CallContext, repository: Repository, message: str) -> int:
+    staged = await repository.changes(_STAGED, ".")
+    if _barred(context, repository, staged):
+        raise ToolError("Files that this profile may not change are staged. Name yours in `paths`.")
+    if not staged and not await repository.has("MERGE_HEAD"):
+        raise ToolError("There is nothing to commit. Give `paths`.")
+    await repository.run("commit", "--quiet", f"--message={message}")
+    return len(staged)
 
 
-def _terminated(names: list[str]) -> bytes:
-    return os.fsencode("".join(f"{name}\0" for name in names))
+async def _commit_paths(
+    context: CallContext, repository: Repository, message: str, paths: tuple[str, ...]
+) -> tuple[int, list[Change]]:
+    """Return the number of files committed, and the changes that had to be left out."""
+    names = [repository.name_of(path) for path in paths]
+    _, changes = await repository.status(names, "--no-renames")
+    for name in names:
+        # git would notice only after the other paths were staged.
+        known = any(f"{change.name}/".startswith(f"{name}/") for change in changes)
+        if not known and status(repository.top / name) is None:
+            raise not_found(context, repository.top / name)
+    barred = _barred(context, repository, changes)
+    chosen = {change.name for change in changes} - barred
+    # Staging a name again would undo `git rm --cached` of a file that is now ignored.
+    if unstaged := [c.name for c in changes if c.name in chosen and c.code[1] != " "]:
+        stage = ("update-index", "--add", "--remove", "--replace", "-z", "--stdin")
+        await repository.run(*stage, names=unstaged)
+    staged = await repository.changes(_STAGED, ".")
+    ours = [change for change in staged if change.name in chosen]
+    if not ours:
+        advice = "No file that this profile may change differs there."
+        raise ToolError(f"There is nothing to commit. {advice}")
+    command, selection = ["commit", "--quiet", f"--message={message}"], []
+    # `--only` is slow, fails in a merge and takes files from the disk, so it is the last resort.
+    if len(ours) < len(staged):
+        for change in ours:
+            if change.code == "D" and os.path.isfile(repository.prefix + change.name):
+                raise ToolError(
+                    f"{repository.shown(change.name)} is staged for removal but still exists, "
+                    "so git would add it back. Leave it out, or commit all that is staged."
+                )
+        command += ["--only", "--pathspec-from-file=-", "--pathspec-file-nul"]
+        selection = [*literal(names), *literal(barred, exclude=True)]
+    await repository.run(*command, names=selection)
+    return len(ours), [change for change in changes if change.name in barred]
+
+
+def _barred(context: CallContext, repository: Repository, changes: list[Change]) -> set[str]:
+    check = context.grant.check_write
+    return {c.name for c in changes if not passes(check, repository.prefix + c.name)}
 
 
 TOOLS: list[Tool] = [git_status, git_diff, git_log, git_show, git_blame, git_commit]

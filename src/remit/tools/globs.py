@@ -2,6 +2,7 @@
 
 import fnmatch
 import re
+from functools import lru_cache
 
 from remit.core.errors import ToolError
 
@@ -16,17 +17,23 @@ class Glob:
         # For each alternative: its folder patterns, and its file name pattern.
         self._alternatives = [_split(plain) for plain in _expand(pattern)]
         self.names = sorted({name for _, name in self._alternatives})
+        self.any_folder = all(set(folders) == {"**"} for folders, _ in self._alternatives)
         self._by_folder: dict[str, re.Pattern[str]] = {}
 
     def matches(self, path: str) -> bool:
         folder, _, name = path.rpartition("/")
         if folder not in self._by_folder:
             parts = folder.split("/") if folder else []
-            names = [name for folders, name in self._alternatives if _fits(folders, parts)]
-            # The plain spelling is for names such as `[id].tsx`.
-            regexes = [*map(fnmatch.translate, names), *(re.escape(n) + r"\Z" for n in names)]
-            self._by_folder[folder] = re.compile("|".join(regexes) or "(?!)")
+            names = (name for folders, name in self._alternatives if _fits(folders, parts))
+            self._by_folder[folder] = _any_of(tuple(names))
         return self._by_folder[folder].match(name) is not None
+
+
+@lru_cache(64)
+def _any_of(names: tuple[str, ...]) -> re.Pattern[str]:
+    # The plain spelling is for names such as `[id].tsx`.
+    regexes = [*map(fnmatch.translate, names), *(re.escape(name) + r"\Z" for name in names)]
+    return re.compile("|".join(regexes) or "(?!)")
 
 
 def _expand(pattern: str) -> list[str]:

@@ -1,21 +1,24 @@
-"""Run one program to its end in the session's sandbox."""
+"""Run programs to their end in the session's sandbox."""
 
 import asyncio
-from asyncio.subprocess import DEVNULL, PIPE
+import os
+import shlex
+from asyncio.subprocess import PIPE, Process
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Generic, NamedTuple, Self, TypeVar
 
-from msgspec import Struct
-
+from remit.core.errors import ToolError
 from remit.core.session import CallContext
 
 MAX_BYTES = 8 << 20
+_Output = TypeVar("_Output", str, bytes)
 
 
-class Finished(Struct, frozen=True):
+class Finished(NamedTuple, Generic[_Output]):
     status: int
-    stdout: str
-    stderr: str
+    stdout: _Output
+    stderr: _Output
 
 
 class BoundedOutput:
@@ -35,34 +38,77 @@ class BoundedOutput:
             self._dropped += excess
             del self._tail[:excess]
 
-    def text(self) -> str:
+    def data(self) -> bytes:
         gap = f"\n[{self._dropped:,} bytes dropped]\n".encode() if self._dropped else b""
-        return (self._head + gap + self._tail).decode(errors="replace")
+        return b"".join((self._head, gap, self._tail))
+
+    def text(self) -> str:
+        return self.data().decode(errors="replace")
 
 
 async def run_program(
     context: CallContext,
     argv: Sequence[str],
     *,
-    stdin: bytes | None = None,
     cwd: Path | None = None,
     env: Mapping[str, str] | None = None,
-) -> Finished:
+) -> Finished[str]:
     """The tool's time limit cancels this, which ends the program and its children."""
     sandbox = context.session.sandbox
-    process = await sandbox.spawn(argv, cwd=cwd, env=env, stdin=DEVNULL if stdin is None else PIPE)
+    process = await sandbox.spawn(argv, cwd=cwd, env=env)
     try:
-        if process.stdin and stdin is not None:
-            process.stdin.write(stdin)
-            process.stdin.close()
-        stdout, stderr = await asyncio.gather(_drain(process.stdout), _drain(process.stderr))
-        return Finished(await process.wait(), stdout, stderr)
+        stdout, stderr = await asyncio.gather(_read(process.stdout), _read(process.stderr))
+        return Finished(await process.wait(), stdout.text(), stderr.text())
     finally:
         await sandbox.stop(process)
 
 
-async def _drain(stream: asyncio.StreamReader | None) -> str:
-    output = BoundedOutput()
-    while stream and (chunk := await stream.read(1 << 16)):
+class Series:
+    """Runs programs in turn from one shell, since a sandbox takes longer to start than they do.
+
+    Output that comes back longer than `limit` has lost its middle.
+    """
+
+    def __init__(self, context: CallContext, shell: Process, limit: int) -> None:
+        self._sandbox = context.session.sandbox
+        self._shell = shell
+        self._limit = limit
+
+    @classmethod
+    async def start(cls, context: CallContext, env: Mapping[str, str], limit: int) -> Self:
+        shell = await context.session.sandbox.spawn(["/bin/sh"], env=env, stdin=PIPE)
+        return cls(context, shell, limit)
+
+    async def stop(self) -> None:
+        await self._sandbox.stop(self._shell)
+
+    async def run(self, argv: Sequence[str], fields: Sequence[str] = ()) -> Finished[bytes]:
+        """`fields` are the program's input, each ended by a NUL."""
+        if "\0" in "".join((*argv, *fields)):
+            raise ToolError("An argument cannot hold a NUL character.")
+        shell, marker = self._shell, os.urandom(16).hex()
+        feed = shlex.join(["printf", r"%s\0", *fields]) + " |" if fields else "</dev/null"
+        ending = f'printf "%03d{marker}" $?; printf {marker} >&2'
+        assert shell.stdin
+        shell.stdin.write(os.fsencode(f"{feed} {shlex.join(argv)}; {ending}\n"))
+        end = marker.encode()
+        stdout, stderr = await asyncio.gather(
+            _read(shell.stdout, self._limit, end), _read(shell.stderr, self._limit, end)
+        )
+        output, ended, _ = stdout.data().partition(end)
+        errors = stderr.data().partition(end)[0]
+        if not ended:
+            return Finished(await shell.wait() or 1, output, errors)
+        return Finished(int(output[-3:]), output[:-3], errors)
+
+
+async def _read(
+    stream: asyncio.StreamReader | None, limit: int = MAX_BYTES, marker: bytes = b""
+) -> BoundedOutput:
+    """Read to the stream's end, or until the marker has come."""
+    output, latest = BoundedOutput(limit + 2 * len(marker)), b""
+    while stream and (chunk := await stream.read(1 << 18)):
         output.add(chunk)
-    return output.text()
+        if marker and marker in (latest := latest[-len(marker) :] + chunk):
+            break
+    return output
