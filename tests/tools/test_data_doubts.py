@@ -3,6 +3,7 @@
 import pytest
 
 HEAD, BODY = "name,city,amount\n", "Al,Rome,10\nBo,Oslo,9\nCy,Bern,1.5\n"
+OTHER = "item,colour,left\nhat,red,3\ncap,blue,4\n"
 
 
 @pytest.fixture
@@ -22,6 +23,15 @@ async def call(gate):
         ("Sales,by Al,2024\n\n" + HEAD + BODY, "skip=2"),
         (HEAD + BODY + "Source: the shop,,\n", "Line 5 ('Source: the shop') looks like a footnote"),
         (BODY, "header=false"),
+        (HEAD + BODY + "\n" + OTHER, "Line 6 follows a blank row, so a second table"),
+        (HEAD + BODY * 30 + ",,\nStock,,\n" + OTHER, "Line 93 follows a blank row"),
+        (HEAD + BODY + "\nland,2023,2024\nPeru,1,2\n", "Line 6 follows a blank row"),
+        ("a,b\nx,y\nz,w\n\nc,d\nu,v\n", "Line 5 follows a blank row"),
+        (HEAD + BODY + OTHER, "Line 5 has words in columns of numbers, so a second table"),
+        (HEAD + BODY + "Stock,,\n" + OTHER, "Line 6 has words"),
+        ((HEAD + BODY + OTHER).replace("\n", "\n\n"), "Line 9 has words"),
+        (HEAD + BODY + "\nitem,colour,size,left\nhat,red,M,3\n", "Line 6 follows a blank row"),
+        ("name,age,,item,left\nAl,30,,hat,3\n", "Column 3 is empty, so a second table"),
     ],
 )
 async def test_a_row_that_may_not_be_data_is_named(call, workspace, text, note):
@@ -37,11 +47,17 @@ async def test_a_row_that_may_not_be_data_is_named(call, workspace, text, note):
         "country,2023,2024\nPeru,1,2\nChad,3,4\nFiji,5,6\n",
         "name\nAl\nname\nBo\n",
         "id,note\n1,\n2,x\n3,\n",
+        HEAD + BODY + "Di,Graz,n/a\nEd,Lund,-\n" + BODY,
+        HEAD + BODY + "\n" + BODY,
+        "a,b\n\nx,y\n\nz,w\n\nu,v\n",
     ],
 )
 async def test_a_plain_table_gets_no_note_and_keeps_every_row(call, text):
     details = (await call("csv_parse", text=text)).details
-    assert (details["notes"], len(details["value"])) == ([], text.count("\n") - 1)
+    assert (details["notes"], len(details["value"])) == (
+        [],
+        len(text.replace("\n\n", "\n").splitlines()) - 1,
+    )
 
 
 async def test_joined_files_give_one_table(call):
@@ -72,7 +88,10 @@ async def test_rows_inside_an_object_get_a_note(call):
         ("a.json", "[1]", ".[] | select(. > 1)", "result is empty"),
         ("a.yaml", "a: 1  # why\n", ".a = 2", "comments"),
         ("a.yaml", "a: 1\n---\nb: 2\n", ".", "documents"),
-        ("a.yaml", "a: !Ref b\n", ".", "tags"),
+        ("a.yaml", "a: [!Ref b]\n", ".", "tags"),
+        ("a.yaml", "a: &x 1\nb: *x\n", ".", "anchors"),
+        ("a.yaml", "become: yes\n", ".", "what yes means"),
+        ("a.yaml", "mode: 0644\n", ".", "what 0644 means"),
     ],
 )
 async def test_a_rewrite_that_would_lose_the_file_is_refused(
@@ -90,9 +109,9 @@ async def test_a_yaml_key_that_a_pasted_space_turns_into_text_gets_a_note(call):
 
 
 async def test_plain_yaml_is_rewritten_in_place(call, workspace):
-    (workspace / "a.yaml").write_text("a: 1\n")
+    (workspace / "a.yaml").write_text("a: 1\nb: [true, 'no', c]\n")
     await call("json_transform", path="a.yaml", query=".a = 2", save_to="a.yaml")
-    assert (workspace / "a.yaml").read_text() == "a: 2\n"
+    assert (workspace / "a.yaml").read_text() == "a: 2\nb:\n- true\n- 'no'\n- c\n"
 
 
 async def test_a_file_is_not_named_for_a_format_that_it_does_not_have(call, workspace):

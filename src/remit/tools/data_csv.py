@@ -4,16 +4,22 @@ import csv
 import io
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 from typing import Any, BinaryIO
 
-from msgspec import Raw
-
 from remit.core.errors import ToolError
-from remit.tools import data_doubts
-from remit.tools.data_doubts import Row
-from remit.tools.data_json import Document, Write, decode, encode, is_array, items
+from remit.tools.data_doubts import Doubts, Row
+from remit.tools.data_json import (
+    Document,
+    Write,
+    as_array,
+    batches,
+    decode,
+    encode,
+    is_array,
+    items,
+)
 
 MAX_CELL = 16 << 20
 MAX_COLUMNS = 20_000
@@ -46,12 +52,11 @@ def read_csv(
             sample[0], delimiter = "\n", delimiter or declared[1]
         delimiter = parse_delimiter(delimiter) or _find_delimiter(sample, header)
         rows = _rows(chain(sample, lines), delimiter, _is_padded(sample, delimiter), skip)
-        if header:
-            yield from _objects(rows, notes)
-        else:
-            yield from (encode(row) for _, row in rows)
+        yield from _objects(rows, notes) if header else (encode(row) for _, _, row in rows)
     except UnicodeError:
         raise _wrong_encoding(encoding) from None
+    finally:
+        text.close()
 
 
 def _wrong_encoding(encoding: str) -> ToolError:
@@ -97,13 +102,16 @@ def _is_padded(sample: list[str], delimiter: str) -> bool:
 
 
 def _rows(lines: Iterator[str], delimiter: str, padded: bool, skipped: int) -> Iterator[Row]:
-    """Yield the rows that are not blank, each with the line on which it starts."""
+    """Yield the rows that are not blank."""
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=padded, strict=True)
-    line = skipped + 1
+    line, gap = skipped + 1, 0
     try:
         for row in reader:
             if row and (row[0].strip() or "".join(row).strip("\x1a \t\xa0")):
-                yield line, row
+                yield line, gap, row
+                gap = 0
+            else:
+                gap += 1
             line = skipped + reader.line_num + 1
     except csv.Error as error:
         problem = "a quote is not closed" if "end of data" in str(error) else str(error)
@@ -118,49 +126,45 @@ def _objects(rows: Iterator[Row], notes: list[str]) -> Iterator[bytes]:
     if not start:
         return
     names = _names(start, notes)
-    notes += data_doubts.about_header(start)
-    width, (first_name, *other_names) = len(names), start[0][1]
-    noted = set()
-
-    def note_once(kind: str, line: int) -> None:
-        if kind not in noted:
-            noted.add(kind)
-            notes.append(f"{kind}, first at line {line}.")
-
-    last = None
-    for line, row in chain(start[1:], rows):
+    doubts = Doubts(start, notes)
+    width, (first_name, *other_names) = len(names), start[0][2]
+    first_names = (first_name, "\ufeff" + first_name)
+    blank = dict.fromkeys(names, "")
+    for row in chain(start[1:], rows):
+        line, _, cells = row
         # Files joined end to end repeat the header, perhaps with its byte-order mark.
-        if row[0].removeprefix("\ufeff") == first_name and other_names and row[1:] == other_names:
-            note_once("Repeats of the header were left out", line)
+        if cells[0] in first_names and other_names and cells[1:] == other_names:
+            doubts.note_once("Repeats of the header were left out", line)
             continue
-        last = line, row
-        if data_doubts.is_total(row):
-            note_once("Leave totals rows out of sums and counts: they are kept", line)
-        if len(row) < width:
-            note_once("Short rows were padded with empty cells", line)
-            row += [""] * (width - len(row))
-        elif len(row) > width and "".join(row[width:]).strip():
-            raise ToolError(
-                f"Line {line} has {len(row)} cells, but the header has {width}. Quote cells that "
-                "hold the delimiter, or give csv_parse `delimiter`, `skip` or header=false."
+        doubts.look_at(row)
+        if len(cells) < width:
+            doubts.note_once("Short rows were padded with empty cells", line)
+        elif len(cells) > width and "".join(cells[width:]).strip():
+            advice = doubts.second_table or (
+                "Quote cells that hold the delimiter, or give csv_parse `delimiter`, `skip` or "
+                "header=false."
             )
-        yield encode(dict(zip(names, row, strict=False)))
-    if last:
-        notes += data_doubts.about_footer(start, last)
+            raise ToolError(
+                f"Line {line} has {len(cells)} cells, but the header has {width}. {advice}"
+            )
+        found = blank.copy()
+        found.update(zip(names, cells))  # noqa: B905 (`strict` takes a tenth of the time)
+        yield encode(found)
+    doubts.finish()
 
 
 def _names(start: list[Row], notes: list[str]) -> list[str]:
-    filled = [max((n + 1 for n, c in enumerate(row) if c.strip()), default=0) for _, row in start]
-    line, cells = start[0]
+    filled = [max((n + 1 for n, c in enumerate(row) if c.strip()), default=0) for *_, row in start]
+    line, _, cells = start[0]
     if len(cells) > MAX_COLUMNS:
         raise ToolError(f"The header has over {MAX_COLUMNS:,} columns, which is the limit.")
     usual = Counter(filled[1:] or filled).most_common(1)[0][0]
     if filled[0] < usual and filled[0] <= 2 and (filled[0] == 1 or usual > 3):
-        first = next(at for (at, _), n in zip(start, filled, strict=True) if n >= usual)
+        first = next(at for (at, *_), n in zip(start, filled, strict=True) if n >= usual)
         raise ToolError(
-            f"Line {line} ({cells[0][:40]!r}) is narrower than the table, like a title. If the "
-            f"header is line {first}, give csv_parse skip={first - 1}; else set `delimiter`, or "
-            "header=false."
+            f"Line {line} ({cells[0][:40]!r}) is narrower than the table, like a title or a table "
+            f"of its own. If the header is line {first}, give csv_parse skip={first - 1}; else "
+            "set `delimiter`, or header=false."
         )
     names: dict[str, None] = {}
     # Spreadsheets save empty columns to the right of a table.
@@ -177,10 +181,10 @@ def _names(start: list[Row], notes: list[str]) -> list[str]:
 def write_csv(document: Document, write: Write, notes: list[str], delimiter: str) -> None:
     """Write objects under a header of all their keys, and arrays as plain rows."""
     # The header needs every row's keys. Rows wait encoded, which takes far less memory.
-    rows = list(items(document))
+    waiting = list(map(as_array, batches(items(document))))
     columns: dict[str, Any] = {}
     kinds = set()
-    for row in map(decode, rows):
+    for row in chain.from_iterable(map(decode, waiting)):
         kinds.add(type(row))
         if isinstance(row, dict):
             columns.update(row)
@@ -205,18 +209,18 @@ def write_csv(document: Document, write: Write, notes: list[str], delimiter: str
             return "'" + value
         return value
 
-    def cells(encoded: bytes | Raw) -> Iterator[str]:
-        row = decode(encoded)
-        return map(cell, map(row.get, columns) if isinstance(row, dict) else row)
+    def cells(values: Iterable[Any]) -> list[str]:
+        # Most cells start with a letter or a digit, and need no closer look.
+        return [v if type(v) is str and v[:1].isalnum() else cell(v) for v in values]
 
-    buffer = io.StringIO()
-    writer = csv.writer(buffer, delimiter=parse_delimiter(delimiter) or ",")
-    for line in chain([map(cell, columns)] if columns else [], map(cells, rows)):
-        writer.writerow(line)
-        if buffer.tell() > 1 << 16:
-            write(buffer.getvalue().encode())
-            buffer.seek(0)
-            buffer.truncate()
-    write(buffer.getvalue().encode())
+    def put(rows: Iterable[Iterable[Any]]) -> None:
+        csv.writer(text := io.StringIO(), delimiter=delimiter).writerows(map(cells, rows))
+        write(text.getvalue().encode())
+
+    delimiter = parse_delimiter(delimiter) or ","
+    if columns:
+        put([columns])
+    for batch in map(decode, waiting):
+        put(map(row.get, columns) if dict in kinds else row for row in batch)
     if guarded:
         notes.append(f"Cells that would be formulas got a leading ': {guarded:,}.")

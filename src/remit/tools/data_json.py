@@ -3,6 +3,7 @@
 import codecs
 import re
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from itertools import accumulate, islice
 from typing import Any, BinaryIO
 
@@ -20,7 +21,9 @@ Write = Callable[[bytes], object]
 
 encode = msgspec.json.encode
 decode = msgspec.json.Decoder(float_hook=Raw).decode
+_compact = partial(msgspec.json.format, indent=-1)
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
+_ESCAPED_MARK = re.compile(rb'\\[\\"]')
 _STEPS = {ord("["): 1, ord("{"): 1, ord("]"): -1, ord("}"): -1}
 
 
@@ -49,7 +52,7 @@ def check_depth(data: bytes) -> None:
     if len(data) <= MAX_DEPTH:
         return
     if b"\\" in data:
-        data = data.replace(b"\\\\", b"").replace(b'\\"', b"")
+        data = _ESCAPED_MARK.sub(b"", data)
     depth, in_string = 0, False
     for start in range(0, len(data), _CHUNK):
         marks = data[start : start + _CHUNK].translate(None, _NOT_STRUCTURE)
@@ -97,7 +100,11 @@ def _malformed(data: bytes, problem: str) -> ToolError:
 def whole(document: Document) -> bytes:
     if isinstance(document, bytes):
         return document
-    return b"[%b]" % b",".join(b",".join(batch) for batch in _batches(document))
+    return as_array(map(b",".join, batches(document)))
+
+
+def as_array(values: Iterable[bytes | Raw]) -> bytes:
+    return b"[%b]" % b",".join(values)
 
 
 def is_array(document: Document) -> bool:
@@ -111,7 +118,7 @@ def items(document: Document) -> Iterator[bytes | Raw]:
     return iter(msgspec.json.decode(document, type=list[Raw]) if is_array(document) else [document])
 
 
-def _batches(values: Iterable[Any]) -> Iterator[list[Any]]:
+def batches(values: Iterable[Any]) -> Iterator[list[Any]]:
     values = iter(values)
     while batch := list(islice(values, 200)):
         yield batch
@@ -125,7 +132,7 @@ def write_json(document: Document, write: Write, indent: int | None = None) -> N
         write(_compact(whole(document)))
     else:
         lead = b"[\n"
-        for batch in _batches(items(document)):
+        for batch in batches(items(document)):
             write(lead + b",\n".join(map(_compact, batch)))
             lead = b",\n"
         write(b"[]" if lead == b"[\n" else b"\n]")
@@ -133,9 +140,5 @@ def write_json(document: Document, write: Write, indent: int | None = None) -> N
 
 
 def write_lines(document: Document, write: Write) -> None:
-    for batch in _batches(items(document)):
+    for batch in batches(items(document)):
         write(b"\n".join(map(_compact, batch)) + b"\n")
-
-
-def _compact(value: bytes | Raw) -> bytes:
-    return msgspec.json.format(value, indent=-1)

@@ -28,7 +28,8 @@ class Search:
         data = read_utf8(file)
         self._bom = _BOM if data.startswith(_BOM) else b""
         # `$` and `.` know only line feeds, so a Windows file is searched without its returns.
-        self._crlf = "\\r" not in pattern and 0 < data.count(b"\r\n") == data.count(b"\n")
+        has_returns = "\\r" not in pattern and b"\r" in data
+        self._crlf = has_returns and 0 < data.count(b"\r\n") == data.count(b"\n")
         self._data = (data.replace(b"\r\n", b"\n") if self._crlf else data).removeprefix(_BOM)
 
     def _matches(self) -> Iterator[tuple[Any, int, int]]:
@@ -50,13 +51,14 @@ class Search:
 
     def describe(self) -> Iterator[bytes]:
         """Yield a JSON object for each match."""
-        line, counted = 1, 0
+        data, line, counted = self._data, 1, 0
+        groups = range(1, self._regex.groups + 1)
         for match, start, end in self._matches():
-            line, counted = line + self._data.count(b"\n", counted, start), start
-            texts = [
-                None if text is None else text.decode(errors="replace")
-                for text in (self._data[start:end], *match.groups())
-            ]
+            line, counted = line + data.count(b"\n", counted, start), start
+            texts: list[str | None] = [data[start:end].decode("utf-8", "replace")]
+            for number in groups:
+                start, end = match.span(number)
+                texts.append(data[start:end].decode("utf-8", "replace") if start >= 0 else None)
             found = {"line": line, "match": texts[0]}
             if self._names:
                 found["named"] = {name: texts[number] for name, number in self._names.items()}

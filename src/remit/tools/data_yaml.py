@@ -6,6 +6,7 @@ PyYAML's own loader follows YAML 1.1, where `no` is false and `010` is 8. Here v
 
 import re
 from collections.abc import Iterator
+from itertools import pairwise
 from types import SimpleNamespace
 from typing import Any, BinaryIO
 
@@ -53,10 +54,9 @@ def read_yaml(file: BinaryIO, notes: list[str], *, in_place: bool = False) -> by
     if pasted := re.search(rb"(?m)^[ -]*[\w.-]+:\xc2\xa0", data):
         line = data.count(b"\n", 0, pasted.start()) + 1
         notes.append(f"Line {line} has a no-break space after its colon, so it is text, not a key.")
-    if in_place and (len(documents) > 1 or re.search(rb"(?m)(^|\s)#|[:-] +!", data)):
+    if in_place and (lost := _lost_in_rewriting(data, len(documents))):
         raise ToolError(
-            "Rewriting the file would lose its comments, tags or separate documents. "
-            "Use file_edit, or save to another path."
+            f"Rewriting the file would lose {lost}. Use file_edit, or save to another path."
         )
     if len(documents) > 1:
         notes.append(f"The input holds {len(documents):,} documents, given as an array.")
@@ -64,6 +64,25 @@ def read_yaml(file: BinaryIO, notes: list[str], *, in_place: bool = False) -> by
     # Aliases can nest values deeper than the text does.
     data_json.check_depth(encoded)
     return encoded
+
+
+def _lost_in_rewriting(data: bytes, documents: int) -> str:
+    if documents > 1:
+        return "its separate documents"
+    if re.search(rb"(?m)(^|\s)#", data):
+        return "its comments"
+    resolver: Any = yaml.resolver.Resolver()
+    tokens = yaml.scan(data, yaml.CBaseLoader)
+    for before, token in pairwise(tokens):
+        if isinstance(token, yaml.TagToken | yaml.AnchorToken):
+            return "its tags or anchors"
+        is_key = isinstance(before, yaml.KeyToken)
+        if isinstance(token, yaml.ScalarToken) and token.plain and not is_key:
+            # Text here, as `yes` and `0644` are, would come back in quotes.
+            old_tag = resolver.resolve(yaml.ScalarNode, token.value, (True, False))
+            if old_tag != _CORE + "str" and isinstance(_plain(token.value), str):
+                return f"what {token.value[:40]} means to a YAML 1.1 reader"
+    return ""
 
 
 class _Builder:
