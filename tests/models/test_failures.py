@@ -12,12 +12,12 @@ import pytest
 
 from remit.core.errors import ContextOverflow, ModelError
 from remit.core.events import discard
-from remit.core.messages import Image, UserMessage
+from remit.core.messages import AssistantMessage, Image, ToolCall, UserMessage
 from remit.core.tool import ToolSpec
 from remit.models import open_model, sse
 from remit.models.failures import Failure, retry_after
 from tests.model_server import HANG_UP, SIGNATURE, ModelServer, Raw, Reply, error, event
-from tests.models.support import KEY, PATH_SCHEMA, READ, Events, ask, user
+from tests.models.support import KEY, PATH_SCHEMA, READ, Events, ask, result, user
 
 
 @pytest.fixture
@@ -35,11 +35,12 @@ async def test_retries_honour_retry_after(serve, provider, waits):
     steps = [
         error(429, "Slow down", retry_after="7"),
         error(529, "Busy", retry_after_ms="250"),
+        Raw('[{"error": {"details": [{"retryDelay": "34s"}]}}]', 429),
         "Hi.",
     ]
     server, model = serve(provider, steps)
     assert (await ask(model, events := Events())).text == "Hi."
-    assert waits == [7, 0.25]
+    assert waits == [7, 0.25, 34]
     assert "HTTP 429: Slow down" in events.notices[0]
     assert len(set(server.bodies)) == 1
 
@@ -49,7 +50,8 @@ def test_retry_after_may_be_a_date_or_nonsense():
         9000, 0.1
     )
     assert retry_after(formatdate(0, usegmt=True), None) == 0
-    assert {retry_after(text, None) for text in ("soon", "-1", "nan", "", None)} == {None}
+    far = "Mon, 01 Jan 99999 00:00:00 GMT"
+    assert {retry_after(text, None) for text in ("soon", "-1", "nan", "", None, far)} == {None}
 
 
 @pytest.mark.parametrize(
@@ -57,7 +59,11 @@ def test_retry_after_may_be_a_date_or_nonsense():
     [
         (error(500, "Oops"), 4, r"HTTP 500: Oops \(4 tries\)"),
         (Raw("<html><h1>Bad Gateway</h1></html>", 502), 4, "HTTP 502: Bad Gateway"),
-        (error(404, "No such model"), 1, "scripted: HTTP 404: No such model"),
+        (error(404, "No such model"), 1, r"scripted: HTTP 404: No such model \(at 127.*/v1/"),
+        (error(429, "Spending cap", x_should_retry="false"), 1, "Spending cap"),
+        (error(400, "Try again", x_should_retry="true"), 4, "Try again"),
+        (Raw([event({"error": {"code": 1301, "message": "Unsafe"}})]), 1, "scripted: Unsafe"),
+        (Raw([b'data: {"error": ' + b"[" * 100_000 + b"\n\n"]), 4, "reply was broken"),
         (error(429, "Daily limit", retry_after="86400"), 1, "try in 86400 s"),
         (Raw({"error": {"code": "insufficient_quota", "message": "Pay"}}, 429), 1, "Pay"),
         (Raw('[{"error": {"code": 400, "message": "Bad key"}}]', 400), 1, "HTTP 400: Bad key"),
@@ -68,6 +74,7 @@ def test_retry_after_may_be_a_date_or_nonsense():
         (Raw([b"data: {not json\n\n"]), 4, "reply was broken"),
         (Raw([b"data: [1]\n\n"]), 4, "reply was broken"),
         (Raw([]), 4, "ended before the reply was complete"),
+        (Raw([event("[DONE]")]), 4, "ended before the reply was complete|reply was broken"),
         (Raw([event({"type": "error", "error": {"type": "overloaded_error"}})]), 4, "overloaded"),
     ],
 )
@@ -174,22 +181,68 @@ async def test_a_proxy_carries_all_but_loopback_requests(serve, settings, monkey
     assert proxy.paths == [f"{far}/chat/completions"]
 
 
-async def test_an_image_that_the_model_refuses_is_left_out_from_then_on(serve, provider):
-    server, model = serve(provider, [error(400, "Image input is not supported"), "a", "b"])
-    chat, history, events = model.chat("", []), [UserMessage((Image(b"abc"),))], Events()
-    history += [await chat.reply(history, events), user("And?")]
-    await chat.reply(history, events)
-    assert [b"YWJj" in body for body in server.bodies] == [True, False, False]
-    assert len(events.notices) == 1 and "without images" in events.notices[0]
+async def test_a_refused_image_is_left_out_and_after_a_second_so_are_all(serve, provider):
+    refusal = error(400, "Could not process image")
+    server, model = serve(provider, [refusal, "a", "b", refusal, "c", "d"])
+    chat, history, events = model.chat("", []), [], Events()
+    for _ in range(4):
+        history.append(UserMessage((Image(b"abc"),)))
+        history.append(await chat.reply(history, events))
+    assert [body.count(b"YWJj") for body in server.bodies] == [1, 0, 1, 2, 0, 0]
+    notices = [notice.partition("Going on without ")[2] for notice in events.notices]
+    assert notices == ["the images so far.", "images."]
 
 
-async def test_reasoning_that_the_model_refuses_is_left_out(serve):
+async def test_an_image_refused_inside_a_stream_is_left_out(serve):
+    failure = {"error": {"code": "invalid_image", "message": "Invalid image."}}
+    refusal = Raw([event({"type": "response.failed", "response": failure})])
+    _, model = serve("openai-responses", [refusal, "Fine."])
+    assert (await model.chat("", []).reply([UserMessage((Image(b"a"),))], discard)).text == "Fine."
+
+
+async def test_reasoning_from_before_a_summary_is_left_out_and_later_reasoning_is_not(serve):
     refusal = error(400, "Invalid `signature` in `thinking` block")
-    server, model = serve("anthropic", [Reply("a", reasoning="Hm."), refusal, refusal, "b"])
-    history = [user("Hi"), await ask(model), user("And?")]
+    thought = Reply("a", reasoning="Hm.")
+    server, model = serve("anthropic", [thought, *[refusal, thought, thought] * 2])
+    chat, reply = model.chat("", []), await ask(model)
+    for summary in ("First summary.", "Second summary."):
+        history = [user(summary), reply, user("And?")]
+        history += [await chat.reply(history, discard), user("And?")]
+        await chat.reply(history, discard)
+    assert [body.count(SIGNATURE.encode()) for body in server.bodies[1:]] == [1, 0, 1] * 2
+
+
+async def test_a_refused_thought_signature_is_left_out_once(serve):
+    server, model = serve("gemini", [error(400, "Corrupted thought signature.")] * 3)
+    signed = {"extra_content": {"google": {"thought_signature": SIGNATURE}}}
+    call = ToolCall("c", "file_read", "{}", signed)
+    history = [user("Hi"), AssistantMessage(calls=(call,)), result(call)]
     with pytest.raises(ModelError, match="signature"):
         await model.chat("", []).reply(history, discard)
-    assert [SIGNATURE.encode() in body for body in server.bodies[1:]] == [True, False]
+    assert [SIGNATURE.encode() in body for body in server.bodies] == [True, False]
+
+
+@pytest.mark.parametrize(
+    ("reason", "tries"),
+    [
+        ("content_filter", 1),
+        ("content_filter: PROHIBITED_CONTENT", 1),
+        ("function_call_filter: MALFORMED_FUNCTION_CALL", 4),
+        ("insufficient_system_resource", 4),
+    ],
+)
+async def test_a_reply_that_the_provider_stopped_is_no_answer(serve, reason, tries):
+    server, model = serve("openai", [Raw([event({"choices": [{"finish_reason": reason}]})])] * 5)
+    with pytest.raises(ModelError, match=f"stopped the reply: {reason}"):
+        await ask(model)
+    assert len(server.requests) == tries
+
+
+async def test_a_refusal_gives_anthropics_explanation(serve):
+    end = {"stop_reason": "refusal", "stop_details": {"explanation": "Against the policy."}}
+    _, model = serve("anthropic", [Raw([event({"type": "message_delta", "delta": end})])])
+    with pytest.raises(ModelError, match="refusal: Against the policy"):
+        await ask(model)
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ import signal
 from importlib.util import find_spec
 from types import SimpleNamespace
 
+import psutil
 import pytest
 
 from remit.core.errors import ConfigError, ContextOverflow, ModelError
@@ -120,7 +121,9 @@ def test_a_download_is_announced_until_the_weights_are_whole(tmp_path, monkeypat
 
 
 @needs_engine
-@pytest.mark.parametrize("target", ["./gone", "/gone/model.gguf", "gone.gguf", "a/b/c", "/"])
+@pytest.mark.parametrize(
+    "target", ["./gone", "/gone/model.gguf", "gone.gguf", "a/b/c", "/", "~no one/m", "x" * 300]
+)
 def test_a_path_that_holds_no_model_is_refused(settings, target):
     with pytest.raises(ConfigError, match="gguf"):
         open_model(f"local:{target}", settings)
@@ -165,7 +168,6 @@ async def test_a_real_model_calls_streams_overflows_and_recovers(settings, monke
     reply = await ask(model, events := Events(), tools=[])
     assert reply.text == "".join(events.texts()) != ""
     assert reply.usage.output > 0
-    await model.aclose()
     assert capfd.readouterr() == ("", "")
 
 
@@ -196,13 +198,33 @@ class Runner:
 """
 
 
-async def test_a_worker_that_keeps_growing_is_started_again(tmp_path, monkeypatch):
+@pytest.fixture
+def fake_model(tmp_path, monkeypatch):
+    """Name a model that replies with its worker's process id."""
     write(tmp_path / "site/mistralrs.py", FAKE_ENGINE)
     write(tmp_path / "model/config.json", "{}")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site"))
     monkeypatch.syspath_prepend(tmp_path / "site")
+    return f"local:{tmp_path}/model"
+
+
+async def test_a_worker_that_keeps_growing_is_started_again(fake_model, monkeypatch):
     monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(total=4 * 45_000_000))
-    model = LocalModel(f"local:{tmp_path}/model", None)
-    pids = [(await model.chat("", ()).reply([user("Hi")], discard)).text for _ in range(4)]
-    await model.aclose()
+    model = LocalModel(fake_model, None)
+    pids = [(await ask(model, tools=())).text for _ in range(4)]
     assert pids[0] == pids[1] == pids[2] != pids[3]
+
+
+async def test_a_worker_ends_with_its_model(fake_model):
+    pid = int((await ask(LocalModel(fake_model, None), tools=())).text)
+    async with asyncio.timeout(30):
+        while psutil.pid_exists(pid):
+            await asyncio.sleep(0.01)
+
+
+def test_a_projects_folder_cannot_pose_as_the_embedded_model(fake_model, tmp_path, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "hub"))
+    write(tmp_path / EMBEDDED_MODEL.removeprefix("local:") / "config.json", "{}")
+    monkeypatch.chdir(tmp_path)
+    assert hub.find(EMBEDDED_MODEL) is None
+    assert hub.find("local:model") == tmp_path / "model"

@@ -1,4 +1,5 @@
 import asyncio
+import gc
 import json
 import subprocess
 import sys
@@ -7,9 +8,10 @@ import pytest
 from msgspec.structs import replace
 
 from remit.core.errors import ConfigError, ModelError
+from remit.core.events import discard
 from remit.models import default_model, open_model
-from tests.model_server import ModelServer, Reply, error
-from tests.models.support import KEY, ask
+from tests.model_server import HANG_UP, ModelServer, Raw, Reply, error
+from tests.models.support import KEY, READ, ask, result, user
 
 
 def test_the_default_is_the_variable_then_the_config_then_the_first_key(settings, monkeypatch):
@@ -59,15 +61,33 @@ async def test_openai_speaks_responses_unless_it_has_another_address(settings, m
     assert "authorization" not in server.headers[0]
 
 
+async def test_the_query_of_an_address_stays_at_its_end(settings):
+    with ModelServer([Raw({"choices": [{}]})]) as server:
+        own = replace(settings, base_urls={"openai": f"{server.url}/?api-version=1"})
+        await ask(open_model("openai:x", own))
+    assert server.paths == ["/v1/chat/completions?api-version=1"]
+
+
 def test_the_window_is_guessed_unless_it_is_set(settings, monkeypatch):
     monkeypatch.setenv("OPENROUTER_API_KEY", KEY)
     monkeypatch.setenv("OLLAMA_CONTEXT_LENGTH", "32000")
     assert open_model("openrouter:anthropic/claude-x", settings).context_window == 200_000
     assert open_model("ollama:x", settings).context_window == 32_000
     assert open_model("ollama:x", replace(settings, context_window=999)).context_window == 999
+    assert open_model("openrouter:anthropic/claude-sonnet-5", settings).context_window == 1_000_000
+    monkeypatch.setenv("OLLAMA_CONTEXT_LENGTH", "0")
+    assert open_model("ollama:x", settings).context_window == 4096
 
 
-def test_other_providers_go_through_any_llm(settings, monkeypatch):
+async def after_collecting(model):
+    """Ask, and let whatever an earlier loop left open try to close on this one."""
+    reply = await ask(model)
+    gc.collect()
+    await asyncio.sleep(0.01)
+    return reply
+
+
+def test_other_providers_go_through_any_llm(settings, monkeypatch, caplog):
     monkeypatch.setenv("DEEPSEEK_API_KEY", KEY)
     steps = [Reply("Looking.", [("file_read", {"path": "a"})]), "Again.", error(401, f"Bad {KEY}")]
     with ModelServer(steps) as server:
@@ -75,10 +95,35 @@ def test_other_providers_go_through_any_llm(settings, monkeypatch):
         reply = asyncio.run(ask(model))
         assert (reply.text, reply.usage.input) == ("Looking.", 100)
         assert json.loads(reply.calls[0].arguments) == {"path": "a"}
-        assert asyncio.run(ask(model)).text == "Again."
+        assert asyncio.run(after_collecting(model)).text == "Again."
         with pytest.raises(ModelError, match=r"HTTP 401.*Bad \[key\]"):
             asyncio.run(ask(model))
     assert server.requests[0]["tools"][0]["function"]["name"] == "file_read"
+    assert "Event loop is closed" not in caplog.text
+
+
+async def test_reasoning_goes_back_through_any_llm(settings, monkeypatch):
+    monkeypatch.setenv("DEEPSEEK_API_KEY", KEY)
+    with ModelServer([Reply(calls=[("file_read", {})], reasoning="Hm, a file."), "Ok."]) as server:
+        model = open_model("deepseek:chat", replace(settings, base_urls={"deepseek": server.url}))
+        reply = await ask(model)
+        await model.chat("", [READ]).reply([user("Hi"), reply, result(reply.calls[0])], discard)
+    assert server.requests[1]["messages"][1]["reasoning_content"] == "Hm, a file."
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        HANG_UP,
+        Raw([b"data: {not json\n\n"]),
+        Raw(b"data:", 200, {"content-length": 99, "connection": "close"}),
+    ],
+)
+async def test_a_broken_reply_through_any_llm_is_tried_again(settings, monkeypatch, answer):
+    monkeypatch.setenv("DEEPSEEK_API_KEY", KEY)
+    with ModelServer([answer, "Whole."]) as server:
+        model = open_model("deepseek:chat", replace(settings, base_urls={"deepseek": server.url}))
+        assert (await ask(model)).text == "Whole."
 
 
 def test_importing_the_package_loads_no_adapter():

@@ -2,6 +2,7 @@ import asyncio
 import base64
 import json
 
+import msgspec
 import pytest
 from msgspec.structs import replace
 
@@ -157,14 +158,12 @@ async def test_sessions_with_same_named_tools_get_their_own_definitions(serve):
 
 
 def test_a_model_serves_concurrent_sessions_on_one_loop_after_another(serve, provider):
-    _, model = serve(provider, ["Hello."] * 41)
+    _, model = serve(provider, ["Hello."] * 40)
 
     async def many():
         return [reply.text for reply in await asyncio.gather(*(ask(model) for _ in range(20)))]
 
     assert asyncio.run(many()) == asyncio.run(many()) == ["Hello."] * 20
-    asyncio.run(model.aclose())
-    assert asyncio.run(ask(model)).text == "Hello."
 
 
 async def test_images_follow_all_the_results_in_chat_completions(serve):
@@ -234,3 +233,73 @@ async def test_signatures_from_gemini_and_openrouter_go_back_whole(serve):
     sent = server.requests[1]["messages"][1]
     assert sent["reasoning_details"] == [block | {"text": "Let me", "signature": SIGNATURE}]
     assert sent["tool_calls"][0]["extra_content"] == extra
+
+
+async def test_gemini_gets_a_stand_in_for_a_signature_that_a_call_lacks(serve):
+    server, model = serve("gemini", [CALLS, "Done."])
+    reply = await ask(model)
+    await model.chat("", [READ]).reply([user("Hi"), reply, *map(result, reply.calls)], discard)
+    first, second = server.requests[1]["messages"][1]["tool_calls"]
+    assert first["extra_content"]["google"]["thought_signature"].startswith("skip_")
+    assert "extra_content" not in second
+
+
+async def test_thinking_that_only_the_total_counts_is_output(serve):
+    usage = {"prompt_tokens": 20, "completion_tokens": 5, "total_tokens": 85}
+    _, model = serve("gemini", [Raw([delta("stop", content="Hi."), event({"usage": usage})])])
+    assert (await ask(model)).usage == Usage(20, 65)
+
+
+async def sent_back(server, model):
+    """Get a reply, store it as a session does, and return the request that follows it."""
+    stored = msgspec.json.encode(await ask(model))
+    reply = msgspec.json.decode(stored, type=AssistantMessage)
+    await model.chat("", [READ]).reply([user("Hi"), reply, *map(result, reply.calls)], discard)
+    return reply, server.requests[1]
+
+
+async def test_anthropic_gets_interleaved_thinking_back_in_its_order(serve):
+    content = [
+        block
+        for n in "12"
+        for block in (
+            {"type": "thinking", "thinking": f"Hm {n}.", "signature": SIGNATURE},
+            {"type": "text", "text": f"File {n}."},
+            {"type": "tool_use", "id": f"c{n}", "name": "file_read", "input": {"path": n}},
+        )
+    ]
+    reply, request = await sent_back(*serve("anthropic", [Raw({"content": content}), "Done."]))
+    assert reply.text == "File 1.\n\nFile 2."
+    assert request["messages"][1]["content"] == content
+
+
+async def test_responses_get_each_message_back_in_its_place_and_phase(serve):
+    def said(text, phase):
+        return {"type": "message", "content": [{"text": text}], "phase": phase}
+
+    thought = {"type": "reasoning", "id": "rs_1", "summary": [], "encrypted_content": SIGNATURE}
+    call = {"type": "function_call", "call_id": "c", "name": "file_read", "arguments": {"a": None}}
+    output = [said("One.", "commentary"), thought, call, said("Two.", "final_answer"), thought]
+    reply, request = await sent_back(*serve("openai-responses", [Raw({"output": output}), "Ok."]))
+    assert (reply.text, reply.calls[0].arguments) == ("One.\n\nTwo.", '{"a":null}')
+    kinds = [item.get("phase") or item["type"] for item in request["input"][1:-1]]
+    assert kinds == ["commentary", "reasoning", "function_call", "final_answer"]
+    assert sdk_accepts("openai-responses", request)
+
+
+async def test_anthropic_never_gets_an_image_in_a_result_marked_as_an_error(serve):
+    server, model = serve("anthropic", [CALLS, "Done."])
+    reply = await ask(model)
+    parts = (PICTURE, Text("No."))
+    failed = [result(c, part, is_error=True) for c, part in zip(reply.calls, parts, strict=True)]
+    await model.chat("", [READ]).reply([user("Hi"), reply, *failed], discard)
+    results = server.requests[1]["messages"][2]["content"]
+    assert [block["is_error"] for block in results] == [False, True]
+
+
+async def test_a_call_cut_off_before_its_arguments_does_not_run_with_none(serve, provider):
+    _, model = serve(provider, [Reply(calls=[("a", {}), ("b", "")], cut_short=True)])
+    whole, cut = (await ask(model)).calls
+    assert json.loads(whole.arguments) == {}
+    with pytest.raises(json.JSONDecodeError):
+        json.loads(cut.arguments)

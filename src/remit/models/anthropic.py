@@ -19,17 +19,20 @@ from remit.core.messages import (
 )
 from remit.core.tool import ToolSpec
 from remit.models import limits
-from remit.models.failures import Failure, from_error
+from remit.models.failures import Failure, from_error, stopped
 from remit.models.wire import (
     EMPTY,
     Json,
+    Part,
     Reader,
     Wire,
     arguments_object,
+    as_written,
     base64_of,
+    in_order,
     legal_id,
     legal_name,
-    own_reasoning,
+    reasoning_of,
 )
 
 FORMAT = "messages"
@@ -41,7 +44,7 @@ class Messages(Wire):
 
     def __init__(self, model: str) -> None:
         self._model = model
-        self._max_tokens = limits.max_output(4096 if model.startswith("claude-3") else 32_000)
+        self._max_tokens = limits.max_output(32_000)
 
     def url(self, base: str) -> str:
         return f"{base.removesuffix('/v1')}/v1/messages"
@@ -97,7 +100,8 @@ def _result(message: ToolMessage) -> Json:
         "type": "tool_result",
         "tool_use_id": legal_id(message.call_id),
         "content": _blocks(message.content),
-        "is_error": message.is_error,
+        # An error that holds an image is refused.
+        "is_error": message.is_error and all(isinstance(part, Text) for part in message.content),
     }
 
 
@@ -112,7 +116,7 @@ def _assistant(message: AssistantMessage) -> list[Json]:
         }
         for call in message.calls
     ]
-    return own_reasoning(message, FORMAT) + text + calls
+    return in_order(message, FORMAT, text, calls)
 
 
 class _Block(Struct):
@@ -126,17 +130,23 @@ class _Block(Struct):
     data: str = ""
 
 
+class _StopDetails(Struct):
+    explanation: str | None = None
+
+
 class _Delta(Struct, gc=False):
     text: str = ""
     partial_json: str = ""
     thinking: str = ""
     signature: str = ""
     stop_reason: str | None = None
+    stop_details: _StopDetails | None = None
 
 
 class _Message(Struct):
     content: list[_Block] | None = None
     stop_reason: str | None = None
+    stop_details: _StopDetails | None = None
     usage: Json | None = None
     error: Any = None
 
@@ -158,7 +168,7 @@ class _Reader(Reader):
     def __init__(self, emit: Emit) -> None:
         super().__init__(emit)
         self._blocks: dict[int, _Block] = {}
-        # The streamed arguments or thinking of each block.
+        # The text, arguments or thinking of each block.
         self._pieces: dict[int, list[str]] = {}
         self._counts: dict[str, int] = {}
 
@@ -175,7 +185,7 @@ class _Reader(Reader):
         elif event.type == "message_delta":
             self._count(event.usage)
             if event.delta and event.delta.stop_reason:
-                self._stop(event.delta.stop_reason)
+                self._stop(event.delta)
         elif event.type == "message_stop":
             self.finished = True
 
@@ -188,21 +198,21 @@ class _Reader(Reader):
         for index, block in enumerate(message.content):
             self._start(index, block)
         self._count(message.usage)
-        self._stop(message.stop_reason)
+        self._stop(message)
 
     def _start(self, index: int, block: _Block) -> None:
-        self._blocks[index], self._pieces[index] = block, [block.thinking]
+        if block.type == "text" and self.text:
+            self.say("\n\n")
+        self._blocks[index], self._pieces[index] = block, [block.text or block.thinking]
         self.think(block.thinking)
         self.say(block.text)
 
     def _extend(self, index: int, delta: _Delta) -> None:
-        if delta.text:
-            self.say(delta.text)
-            return
         if index not in self._blocks:
             raise Failure("its reply was broken: it continued a block that never began", retry=True)
-        self._pieces[index].append(delta.partial_json or delta.thinking)
+        self._pieces[index].append(delta.text or delta.partial_json or delta.thinking)
         self.think(delta.thinking)
+        self.say(delta.text)
         if delta.signature:
             self._blocks[index].signature = delta.signature
 
@@ -213,29 +223,33 @@ class _Reader(Reader):
         fresh = counts.get("input_tokens", 0) + counts.get("cache_creation_input_tokens", 0)
         self.usage = Usage(fresh + cached, counts.get("output_tokens", 0), cached)
 
-    def _stop(self, reason: str | None) -> None:
-        if reason == "refusal":
-            raise Failure("the provider stopped the reply: refusal")
+    def _stop(self, end: _Delta | _Message) -> None:
+        if end.stop_reason == "refusal":
+            why = end.stop_details and end.stop_details.explanation
+            raise stopped(f"refusal: {why}" if why else "refusal")
         self.finished = True
-        self.cut_short = reason in ("max_tokens", "model_context_window_exceeded")
+        self.cut_short = end.stop_reason in ("max_tokens", "model_context_window_exceeded")
 
     def calls(self) -> list[ToolCall]:
         return [
-            ToolCall(
-                block.id,
-                block.name,
-                "".join(self._pieces[index]) or msgspec.json.encode(block.input or {}).decode(),
-            )
+            ToolCall(block.id, block.name, self._joined(index) or as_written(block.input or {}))
             for index, block in self._blocks.items()
             if block.type == "tool_use"
         ]
 
     def reasoning(self) -> list[Reasoning]:
-        kept = []
+        parts: list[Part] = []
         for index, block in self._blocks.items():
-            if block.type == "redacted_thinking":
-                kept.append({"type": block.type, "data": block.data})
+            if block.type == "tool_use":
+                parts.append(("call", None))
+            elif block.type == "redacted_thinking":
+                parts.append(("reasoning", {"type": block.type, "data": block.data}))
             elif block.type == "thinking":
-                thinking, signature = "".join(self._pieces[index]), block.signature or ""
-                kept.append({"type": block.type, "thinking": thinking, "signature": signature})
-        return [Reasoning(FORMAT, block) for block in kept]
+                signed = {"thinking": self._joined(index), "signature": block.signature or ""}
+                parts.append(("reasoning", {"type": block.type, **signed}))
+            elif block.type == "text" and (text := self._joined(index)).strip():
+                parts.append(("text", {"type": block.type, "text": text}))
+        return reasoning_of(parts, FORMAT)
+
+    def _joined(self, index: int) -> str:
+        return "".join(self._pieces[index])

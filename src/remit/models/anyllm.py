@@ -1,6 +1,7 @@
 """Reach the providers that have no preset through any-llm, which takes Chat Completions."""
 
 import asyncio
+import inspect
 import os
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
@@ -30,8 +31,8 @@ class AnyLlmTransport:
         self._provider = provider
         self._url = url
         self._timeout = limits.timeout()
-        self._client = self._new_client()
-        self._loop: asyncio.AbstractEventLoop | None = None
+        variables = self._new_client().ENV_API_KEY_NAME.split("/")
+        self._secrets = [os.environ.get(variable) for variable in variables]
 
     def _new_client(self) -> "AnyLLM":
         from any_llm import AnyLLM
@@ -43,31 +44,29 @@ class AnyLlmTransport:
             raise ConfigError(f"Cannot use provider {self._provider}: {error}") from None
 
     async def send(self, body: bytes, reader: Reader) -> None:
-        from any_llm.exceptions import AnyLLMError
+        from any_llm.exceptions import AnyLLMError, ProviderError
 
-        loop = asyncio.get_running_loop()
-        if self._loop not in (None, loop):
-            # An SDK's connections belong to the loop that opened them.
-            self._client = self._new_client()
-        self._loop = loop
         request = msgspec.json.decode(body)
         del request["stream"]
+        # An SDK's connections belong to the loop that opened them, and must close before it does.
+        client, loop = self._new_client(), asyncio.get_running_loop()
         try:
             async with asyncio.timeout(self._timeout) as deadline:
-                async for chunk in await self._client.acompletion(**request, stream=True):
+                async for chunk in await client.acompletion(**request, stream=True):
                     deadline.reschedule(loop.time() + self._timeout)
                     reader.event(chunk.model_dump_json(warnings=False).encode())
         except TimeoutError:
             raise Failure("it timed out (see REMIT_MODEL_TIMEOUT)", retry=True) from None
         except AnyLLMError as error:
             wait = retry_after(getattr(error, "retry_after", None), None)
-            raise from_error(error.message, error.status_code or 0, wait) from None
+            failure = from_error(error.message, error.status_code or 0, wait)
+            # This is how any-llm reports a broken connection or stream.
+            failure.retry |= isinstance(error, ProviderError) and not error.status_code
+            raise failure from None
+        finally:
+            close = getattr(getattr(client, "client", None), "close", None)
+            if inspect.iscoroutinefunction(close):
+                await close()
 
     def redact(self, text: str) -> str:
-        variables = self._client.ENV_API_KEY_NAME.split("/")
-        return redact(text, [os.environ.get(variable) for variable in variables])
-
-    async def aclose(self) -> None:
-        close = getattr(getattr(self._client, "client", None), "close", None)
-        if self._loop is asyncio.get_running_loop() and asyncio.iscoroutinefunction(close):
-            await close()
+        return redact(text, self._secrets)

@@ -20,19 +20,24 @@ from remit.core.messages import (
     text_of,
 )
 from remit.core.tool import ToolSpec
-from remit.models.failures import Failure, from_error
+from remit.models.failures import Failure, from_error, stopped
 from remit.models.wire import (
     EMPTY,
     Json,
     Reader,
     Wire,
     arguments_text,
+    as_written,
     data_url,
     legal_name,
     own_reasoning,
 )
 
 FORMAT = "completions"
+# Finish reasons that a second try may cure: OpenRouter's, DeepSeek's two, and Gemini's.
+_BROKEN_OFF = ("error", "insufficient_system_resource", "aborted", "MALFORMED")
+# Gemini refuses a call that it has not signed, unless the call carries this.
+_UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
 
 
 class Completions(Wire):
@@ -42,6 +47,7 @@ class Completions(Wire):
             "stream": True,
             "stream_options": {"include_usage": True},
         }
+        self._signs_calls = provider == "gemini"
         self.dialect = "openai"
         if provider == "gemini" or "gemini" in model:
             self.dialect = "gemini"
@@ -82,7 +88,7 @@ class Completions(Wire):
                 items.append(_user(images))
                 images = []
             if isinstance(message, AssistantMessage):
-                items.append(_assistant(message))
+                items.append(_assistant(message, self._signs_calls))
             else:
                 items.append(_user(message.content))
         return [*items, _user(images)] if images else items
@@ -103,7 +109,7 @@ def _user(content: Sequence[Content]) -> Json:
     return {"role": "user", "content": parts}
 
 
-def _assistant(message: AssistantMessage) -> Json:
+def _assistant(message: AssistantMessage, signs_calls: bool) -> Json:
     item: Json = {
         "role": "assistant",
         "content": message.text or (None if message.calls else EMPTY),
@@ -120,12 +126,13 @@ def _assistant(message: AssistantMessage) -> Json:
             }
             for call in message.calls
         ]
+        if signs_calls:
+            item["tool_calls"][0].setdefault("extra_content", _UNSIGNED)
     return item
 
 
 class _Function(Struct, gc=False):
     name: str | None = None
-    # Some servers send an object.
     arguments: str | Json | None = None
 
 
@@ -148,6 +155,8 @@ class _Delta(Struct, gc=False):
     reasoning_content: str | None = None
     reasoning: str | None = None
     reasoning_details: list[Json] | None = None
+    # any-llm keeps a provider's signed reasoning here.
+    extra_content: Json | None = None
 
 
 class _Choice(Struct, gc=False):
@@ -163,6 +172,7 @@ class _Cached(Struct, gc=False):
 class _Usage(Struct, gc=False):
     prompt_tokens: int | None = None
     completion_tokens: int | None = None
+    total_tokens: int | None = None
     prompt_tokens_details: _Cached | None = None
 
 
@@ -189,10 +199,12 @@ class _Reader(Reader):
         self._open: dict[int | None, _Call] = {}
         self._thoughts: dict[str, list[str]] = {}
         self._details: list[Json] = []
+        self._extra: Json = {}
 
     def event(self, data: bytes) -> None:
         if data == b"[DONE]":
-            self.finished = True
+            # Some servers give no finish reason. With nothing before it, though, this is no reply.
+            self.finished |= bool(self.text or self._calls)
         else:
             self._take(_decode(data))
 
@@ -208,17 +220,25 @@ class _Reader(Reader):
             raise from_error(chunk.error)
         if usage := chunk.usage:
             cached = usage.prompt_tokens_details and usage.prompt_tokens_details.cached_tokens
-            self.usage = Usage(usage.prompt_tokens or 0, usage.completion_tokens or 0, cached or 0)
+            read = usage.prompt_tokens or 0
+            # Gemini counts thinking in the total alone.
+            written = max(usage.completion_tokens or 0, (usage.total_tokens or 0) - read)
+            self.usage = Usage(read, written, cached or 0)
         if not chunk.choices:
             return
         choice = chunk.choices[0]
         if delta := choice.delta or choice.message:
             self._take_delta(delta)
         if reason := choice.finish_reason:
-            if reason in ("content_filter", "error") or "MALFORMED" in reason:
-                retry = reason != "content_filter"
-                raise Failure(f"the provider stopped the reply: {reason}", retry=retry)
-            self.finished, self.cut_short = True, reason == "length"
+            self._finish(reason)
+
+    def _finish(self, reason: str) -> None:
+        if reason not in ("stop", "tool_calls"):
+            # Gemini adds a detail, as in `content_filter: RECITATION`.
+            retry = any(word in reason for word in _BROKEN_OFF)
+            if retry or reason.startswith("content_filter"):
+                raise stopped(reason, retry=retry)
+        self.finished, self.cut_short = True, reason.endswith("length")
 
     def _take_delta(self, delta: _Delta) -> None:
         if thought := delta.reasoning_content or delta.reasoning:
@@ -228,6 +248,8 @@ class _Reader(Reader):
         if delta.reasoning_details:
             for detail in delta.reasoning_details:
                 self._take_detail(detail)
+        if delta.extra_content:
+            self._extra |= delta.extra_content
         if text := delta.content or delta.refusal:
             self.say(text if isinstance(text, str) else "".join(part.text for part in text))
         if delta.tool_calls:
@@ -242,10 +264,8 @@ class _Reader(Reader):
             self._calls.append(call)
         call.id = call.id or part.id or ""
         call.name = call.name or function.name or ""
-        if isinstance(function.arguments, dict):
-            call.arguments.append(msgspec.json.encode(function.arguments).decode())
-        elif function.arguments:
-            call.arguments.append(function.arguments)
+        if function.arguments:
+            call.arguments.append(as_written(function.arguments))
         if part.extra_content:
             call.extra = {"extra_content": part.extra_content}
 
@@ -265,9 +285,12 @@ class _Reader(Reader):
         return [ToolCall(c.id, c.name, "".join(c.arguments) or "{}", c.extra) for c in self._calls]
 
     def reasoning(self) -> list[Reasoning]:
+        fields: Json = {key: "".join(text) for key, text in self._thoughts.items()}
         if self._details:
-            return [Reasoning(FORMAT, {"reasoning_details": self._details})]
-        return [Reasoning(FORMAT, {key: "".join(text)}) for key, text in self._thoughts.items()]
+            fields = {"reasoning_details": self._details}
+        if self._extra:
+            fields["extra_content"] = self._extra
+        return [Reasoning(FORMAT, fields)] if fields else []
 
 
 def _is_another(call: _Call, part: _CallPart) -> bool:

@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import msgspec
@@ -15,55 +15,68 @@ _OVERFLOW = (
 # These come with status 429, but waiting does not cure them.
 _NO_CREDIT = r"insufficient_quota|billing_hard_limit"
 _PASSING = r"overloaded|rate_limit|server_error|api_error|timeout|unavailable"
+# Gemini says how long to wait in the error, and in no header.
+_GEMINI_DELAY = r"retrydelay\W+(\d+(?:\.\d+)?)s"
 # A shorter key is a placeholder, such as "x", and hiding it would garble messages.
 _SHORTEST_SECRET = 8
 
 
 class Failure(Exception):
-    """One attempt failed. `status` is HTTP's, or 0 where there is none."""
+    """One attempt failed. With `about_content`, the same request less some part of it may work."""
 
     def __init__(
         self,
         message: str,
         *,
-        status: int = 0,
         retry: bool = False,
         wait: float | None = None,
         overflow: bool = False,
+        about_content: bool = False,
     ) -> None:
         super().__init__(message)
-        self.status = status
         self.retry = retry
         self.wait = wait
         self.overflow = overflow
+        self.about_content = about_content
+
+
+def stopped(reason: str, *, retry: bool = False) -> Failure:
+    return Failure(f"the provider stopped the reply: {reason}", retry=retry)
 
 
 def from_error(error: Any, status: int = 0, wait: float | None = None) -> Failure:
-    """Judge an error object, which came as a response's body or inside a stream."""
+    """Judge an error object, which came as a response's body or, with no status, in a stream."""
     message, whole = _message(error) or "no reason given", str(error).lower()
-    if not status and isinstance(error, dict) and isinstance(error.get("code"), int):
+    if not status and isinstance(error, dict) and error.get("code") in range(400, 600):
         status = error["code"]
     if status:
         retry = status in (408, 409, 429) or (status >= 500 and status != 501)
     else:
         retry = bool(re.search(_PASSING, whole))
+    if wait is None and (delay := re.search(_GEMINI_DELAY, whole)):
+        wait = float(delay[1])
     overflow = status == 413 or (status != 429 and bool(re.search(_OVERFLOW, whole)))
     return Failure(
         f"HTTP {status}: {message}" if status else message,
-        status=status,
-        retry=retry and not overflow and not re.search(_NO_CREDIT, whole),
+        retry=retry and not re.search(_NO_CREDIT, whole),
         wait=wait,
         overflow=overflow,
+        # OpenRouter answers an image that the model cannot take with 404, and llama.cpp with 500.
+        about_content=status in (400, 404, 422, 500) if status else not retry,
     )
 
 
-def from_response(status: int, body: bytes, wait: float | None) -> Failure:
+def from_response(status: int, body: bytes, header: Callable[[str], str | None]) -> Failure:
     try:
         error = msgspec.json.decode(body)
     except (ValueError, RecursionError, msgspec.DecodeError):
         # A proxy's HTML page, usually.
         error = re.sub(r"<[^<>]*>", " ", body.decode(errors="replace")).strip()
-    return from_error(error, status, wait)
+    wait = retry_after(header("retry-after"), header("retry-after-ms"))
+    failure = from_error(error, status, wait)
+    if (advice := header("x-should-retry")) in ("true", "false"):
+        failure.retry = advice == "true"
+    return failure
 
 
 def _message(error: Any) -> str:
@@ -81,13 +94,15 @@ def _message(error: Any) -> str:
 
 def retry_after(seconds_or_date: str | None, milliseconds: str | None) -> float | None:
     """Return the seconds that the `Retry-After` or `Retry-After-Ms` header asks for."""
-    from email.utils import mktime_tz, parsedate_tz
+    from email.utils import parsedate_to_datetime
 
     for value, scale in ((milliseconds, 0.001), (seconds_or_date, 1)):
         if value and re.fullmatch(r"\d+(\.\d+)?", value):
             return float(value) * scale
-    date = parsedate_tz(seconds_or_date or "")
-    return max(0, mktime_tz(date) - time.time()) if date else None
+    try:
+        return max(0, parsedate_to_datetime(seconds_or_date or "").timestamp() - time.time())
+    except (ValueError, OverflowError):
+        return None
 
 
 def redact(text: str, secrets: Iterable[str | None]) -> str:

@@ -13,11 +13,12 @@ from pyreqwest.response import Response
 from remit.core.errors import ConfigError
 from remit.core.reqwest import settle_at_exit, watch_for_cancel
 from remit.models import limits
-from remit.models.failures import Failure, from_error, from_response, redact, retry_after
+from remit.models.failures import Failure, from_response, redact
 from remit.models.sse import LARGEST_EVENT, EventSplitter
 from remit.models.wire import Reader
 
 _CONNECT_SECONDS = 20
+_LONGEST_ERROR = 65_536
 
 
 class HttpTransport:
@@ -65,7 +66,7 @@ class HttpTransport:
                 await _read(response, reader, check_cancel)
         except PyreqwestError as error:
             check_cancel()
-            if again and response is None and not isinstance(error, TimeoutError):
+            if again and response is None and not isinstance(error, TimeoutError | ConnectError):
                 # Servers close kept connections without warning; llama.cpp does after each stream.
                 await self.send(body, reader, again=False)
             # A connection that breaks after the reply's end has lost nothing.
@@ -75,15 +76,16 @@ class HttpTransport:
             check_cancel()
 
     async def _refusal(self, response: Response) -> Failure:
-        status, header = response.status, response.get_header
+        status = response.status
         if 300 <= status < 400:
-            return from_error(f"redirected to {header('location')}; use that address", status)
-        body = bytes(await response.body_reader.read(65536) or b"")
-        failure = from_response(
-            status, body, retry_after(header("retry-after"), header("retry-after-ms"))
-        )
+            place = response.get_header("location")
+            return Failure(f"HTTP {status}: redirected to {place}; use that address")
+        body = bytes(await response.body_reader.read(_LONGEST_ERROR) or b"")
+        failure = from_response(status, body, response.get_header)
         if status == 401 and self._key_variable:
-            return Failure(f"{failure} (check {self._key_variable})", status=status)
+            failure.args = (f"{failure} (check {self._key_variable})",)
+        elif status in (404, 405):
+            failure.args = (f"{failure} (at {self._host}{self._url.path})",)
         return failure
 
     def _broken(self, error: PyreqwestError) -> Failure:
@@ -98,10 +100,6 @@ class HttpTransport:
 
     def redact(self, text: str) -> str:
         return redact(text, self._secrets)
-
-    async def aclose(self) -> None:
-        if client := self.__dict__.pop("_client", None):
-            await client.close()
 
 
 async def _read(response: Response, reader: Reader, check_cancel: Callable[[], None]) -> None:

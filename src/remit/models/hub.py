@@ -31,8 +31,9 @@ def find(name: str) -> Path | None:
     """Return the model's folder or GGUF file, if it is whole on this machine."""
     if not (find_spec("mistralrs") and find_spec("huggingface_hub")):
         raise ConfigError(f"{name} needs Remit's `local` extra: pip install '.[local]'")
-    path = Path(name.removeprefix("local:")).expanduser()
-    if path.exists():
+    path = Path(os.path.expanduser(name.removeprefix("local:")))
+    # A cloned project must not stand in for the default model with a folder of its name.
+    if name != EMBEDDED_MODEL and os.path.exists(path):
         if path.suffix != ".gguf" and not (path / "config.json").is_file():
             raise ConfigError(f"{path} is neither a .gguf file nor a folder with a config.json.")
         return path.absolute()

@@ -1,5 +1,6 @@
 """A `local:` model: it runs on this machine through mistralrs, with no key and no server."""
 
+import weakref
 from collections.abc import Sequence
 from contextlib import aclosing, suppress
 from pathlib import Path
@@ -44,12 +45,9 @@ class LocalModel:
             self._engine = None
         if self._engine is None or self._engine.failure:
             self._engine = Engine(self.name)
+            # The worker holds gigabytes, so it ends with the model as well as with Python.
+            weakref.finalize(self, self._engine.stop)
         return self._engine
-
-    async def aclose(self) -> None:
-        if self._engine:
-            self._engine.stop()
-            self._engine = None
 
 
 class LocalChat:

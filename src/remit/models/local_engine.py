@@ -6,7 +6,6 @@ import os
 import subprocess
 import sys
 import threading
-import weakref
 from collections.abc import AsyncGenerator, Callable
 from contextlib import suppress
 
@@ -37,7 +36,7 @@ class Engine:
         self._waiting: dict[int, Callable[[Output], object]] = {}
         # The worker's last word, once it has ended.
         self.failure: Output | None = None
-        self.stop = weakref.finalize(self, self._process.kill)
+        self.stop = self._process.kill
         threading.Thread(target=self._listen, daemon=True).start()
 
     def has_outgrown(self, room: float) -> bool:

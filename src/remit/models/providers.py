@@ -58,7 +58,11 @@ PROVIDERS = {
 }
 
 # Input tokens by the start of a model's name. A guess that is too high costs one refused request.
-_WINDOWS = {"claude": 200_000, "gemini": 1_000_000, "gpt-4.1": 1_000_000, "gpt-5": 272_000}
+_WINDOWS = {
+    ("claude-sonnet-5", "claude-opus-5", "claude-fable", "gemini", "gpt-4.1"): 1_000_000,
+    ("gpt-5", "gpt-6"): 272_000,
+    ("claude",): 200_000,
+}
 _DEFAULT_WINDOW = 128_000
 # Ollama drops the start of a longer prompt without a word, so assume its smallest default.
 _OLLAMA_WINDOW = 4096
@@ -113,12 +117,10 @@ def open_model(name: str, settings: Settings) -> Model:
     wire = _wire(
         "completions" if prefix == "openai" and own_url else provider.wire_format, prefix, model
     )
-    transport = HttpTransport(
-        wire.url(own_url or provider.url),
-        wire.headers(key),
-        key,
-        " or ".join(provider.key_variables),
-    )
+    # A query, such as Azure's `api-version`, stays at the end.
+    base, mark, query = (own_url or provider.url).partition("?")
+    url = wire.url(base.rstrip("/")) + mark + query
+    transport = HttpTransport(url, wire.headers(key), key, " or ".join(provider.key_variables))
     return RemoteModel(name, wire, transport, window, provider.max_tools)
 
 
@@ -170,6 +172,7 @@ def _ollama_url(host: str) -> str:
 def _guess_window(prefix: str, model: str) -> int:
     if prefix == "ollama":
         length = os.environ.get("OLLAMA_CONTEXT_LENGTH", "")
-        return int(length) if length.isdecimal() else _OLLAMA_WINDOW
+        # To Ollama, 0 means its default.
+        return (length.isdecimal() and int(length)) or _OLLAMA_WINDOW
     family = model.rpartition("/")[2]
     return next((n for start, n in _WINDOWS.items() if family.startswith(start)), _DEFAULT_WINDOW)

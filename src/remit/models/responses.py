@@ -19,17 +19,21 @@ from remit.core.messages import (
     text_of,
 )
 from remit.core.tool import ToolSpec
-from remit.models.failures import Failure, from_error
+from remit.models.failures import Failure, from_error, stopped
 from remit.models.wire import (
     EMPTY,
     Json,
+    Part,
     Reader,
     Wire,
     arguments_text,
+    as_written,
     data_url,
+    in_order,
     legal_id,
     legal_name,
     own_reasoning,
+    reasoning_of,
 )
 
 FORMAT = "responses"
@@ -52,7 +56,7 @@ class Responses(Wire):
         if system:
             options["instructions"] = system
         # The models that do not reason refuse this.
-        if not self._model.startswith(("gpt-3", "gpt-4", "chatgpt")):
+        if not self._model.startswith(("gpt-3", "gpt-4", "gpt-5-chat", "chatgpt")):
             options["include"] = ["reasoning.encrypted_content"]
         return options
 
@@ -88,11 +92,9 @@ def _content(content: tuple[Content, ...]) -> str | list[Json]:
 
 
 def _assistant(message: AssistantMessage) -> list[Json]:
-    items: list[Json] = []
-    if message.text:
-        phase = own_reasoning(message, PHASE) or [{}]
-        items.append({"type": "message", "role": "assistant", "content": message.text, **phase[-1]})
-    items += [
+    phase = own_reasoning(message, PHASE) or [{}]
+    text = [_said(message.text, phase[-1])] if message.text else []
+    calls = [
         {
             "type": "function_call",
             "call_id": legal_id(call.id),
@@ -101,11 +103,18 @@ def _assistant(message: AssistantMessage) -> list[Json]:
         }
         for call in message.calls
     ]
+    items = in_order(message, FORMAT, text, calls)
     # Reasoning that nothing follows is refused.
-    return own_reasoning(message, FORMAT) + items if items else []
+    while items and items[-1]["type"] == "reasoning":
+        items.pop()
+    return items
 
 
-class _Part(Struct):
+def _said(text: str, phase: Json) -> Json:
+    return {"type": "message", "role": "assistant", "content": text, **phase}
+
+
+class _ContentPart(Struct):
     text: str = ""
     refusal: str = ""
 
@@ -115,7 +124,7 @@ class _Item(Struct):
     call_id: str | None = None
     name: str | None = None
     arguments: Any = None
-    content: list[_Part] | None = None
+    content: list[_ContentPart] | None = None
     phase: str | None = None
 
 
@@ -156,7 +165,8 @@ class _Reader(Reader):
     def __init__(self, emit: Emit) -> None:
         super().__init__(emit)
         self._calls: list[ToolCall] = []
-        self._reasoning: list[Reasoning] = []
+        self._parts: list[Part] = []
+        self._phases: list[Reasoning] = []
         self._items_taken = 0
         # The current item's text came as deltas.
         self._streamed = False
@@ -193,22 +203,29 @@ class _Reader(Reader):
         item = _decode_item(raw)
         self._items_taken += 1
         if item.type == "function_call":
-            self._calls.append(
-                ToolCall(item.call_id or "", item.name or "", str(item.arguments or "{}"))
-            )
+            arguments = as_written(item.arguments or {})
+            self._calls.append(ToolCall(item.call_id or "", item.name or "", arguments))
+            self._parts.append(("call", None))
         elif item.type == "reasoning":
             block = msgspec.json.decode(raw)
             kept = {key: value for key, value in block.items() if value is not None}
             kept.pop("status", None)
             # With nothing stored, the provider cannot look up an item that is only an id.
             if kept.get("encrypted_content") or item.content:
-                self._reasoning.append(Reasoning(FORMAT, kept))
+                self._parts.append(("reasoning", kept))
         elif item.type == "message":
-            if not self._streamed:
-                self._say_in_item("".join(part.text or part.refusal for part in item.content or ()))
-            self._streamed = False
-            if item.phase:
-                self._reasoning.append(Reasoning(PHASE, {"phase": item.phase}))
+            self._take_message(item)
+
+    def _take_message(self, item: _Item) -> None:
+        text = "".join(part.text or part.refusal for part in item.content or ())
+        if text and not self._streamed:
+            self._say_in_item(text)
+        self._streamed = False
+        phase = {"phase": item.phase} if item.phase else {}
+        if text:
+            self._parts.append(("text", _said(text, phase)))
+        if phase:
+            self._phases.append(Reasoning(PHASE, phase))
 
     def _finish(self, response: _Response) -> None:
         if response.error:
@@ -221,11 +238,11 @@ class _Reader(Reader):
             self.usage = Usage(usage.input_tokens, usage.output_tokens, cached or 0)
         reason = response.incomplete_details and response.incomplete_details.reason
         if reason == "content_filter":
-            raise Failure("the provider stopped the reply: content_filter")
+            raise stopped(reason)
         self.finished, self.cut_short = True, bool(reason)
 
     def calls(self) -> list[ToolCall]:
         return self._calls
 
     def reasoning(self) -> list[Reasoning]:
-        return self._reasoning
+        return reasoning_of(self._parts, FORMAT) + self._phases

@@ -4,8 +4,8 @@ import os
 import re
 from abc import ABC, abstractmethod
 from binascii import b2a_base64
-from collections.abc import Sequence
-from typing import Any, Protocol
+from collections.abc import Iterable, Sequence
+from typing import Any, Literal, Protocol
 
 import msgspec
 
@@ -15,6 +15,8 @@ from remit.core.tool import ToolSpec
 from remit.models.schemas import Dialect
 
 Json = dict[str, Any]
+# A part of a reply: its kind, and the block that would be sent back for reasoning or text.
+Part = tuple[Literal["reasoning", "text", "call"], Json | None]
 
 # Several providers refuse a message with no content.
 EMPTY = "(empty)"
@@ -99,11 +101,35 @@ class Transport(Protocol):
     def redact(self, text: str) -> str:
         """Remove the key from text that a person will read."""
 
-    async def aclose(self) -> None: ...
-
 
 def own_reasoning(message: AssistantMessage, wire_format: str) -> list[Json]:
     return [part.block for part in message.reasoning if part.wire_format == wire_format]
+
+
+def reasoning_of(parts: Sequence[Part], wire_format: str) -> list[Reasoning]:
+    """Keep what must go back with a reply, beyond its text and calls.
+
+    A reply is nearly always reasoning, one text and calls, in that order. Providers want any other
+    back as it was, so its whole outline is kept, with `None` in the place of each call.
+    """
+    if re.fullmatch("r*t?c*", "".join(kind[0] for kind, _ in parts)):
+        return [Reasoning(wire_format, b) for kind, b in parts if b and kind == "reasoning"]
+    return [Reasoning(f"{wire_format}-outline", {"blocks": [block for _, block in parts]})]
+
+
+def in_order(
+    message: AssistantMessage, wire_format: str, text: list[Json], calls: Iterable[Json]
+) -> list[Json]:
+    """Put a reply's blocks in the order that they came in."""
+    unplaced = iter(calls)
+    for outline in own_reasoning(message, f"{wire_format}-outline"):
+        return [block or next(unplaced) for block in outline["blocks"]]
+    return [*own_reasoning(message, wire_format), *text, *unplaced]
+
+
+def as_written(arguments: Any) -> str:
+    """Some servers send a call's arguments as an object, where the format has JSON text."""
+    return arguments if isinstance(arguments, str) else msgspec.json.encode(arguments).decode()
 
 
 def arguments_object(call: ToolCall) -> Json:
