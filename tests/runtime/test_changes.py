@@ -1,0 +1,36 @@
+import os
+import shutil
+
+from remit.core.events import Receipt
+from remit.core.grant import Grant
+from remit.runtime import changes
+from tests.tools.file_support import write
+
+
+def receipt_since(before, workspace):
+    receipt = Receipt()
+    changes.record_changes(before, Grant(profile="p", workspace=str(workspace)), receipt)
+    return receipt
+
+
+def test_made_changed_and_deleted_files_are_found(workspace):
+    write(workspace, dict.fromkeys(["same", "edited", "gone/deep/a", "turned", ".git/index"], "1"))
+    before = changes.snapshot(str(workspace))
+    shutil.rmtree(workspace / "gone")
+    os.unlink(workspace / "turned")
+    made = ["edited", "turned/b", "node_modules/c", ".git/index", ".git/hooks/pre-push"]
+    write(workspace, dict.fromkeys(made, "22"))
+    receipt = receipt_since(before, workspace)
+    assert receipt.protected_changed == [".git/hooks/pre-push"]
+    assert receipt.files_changed[1:] == ["edited", "gone/deep/a", "turned", "turned/b"]
+
+
+def test_past_the_limit_new_files_near_the_top_are_still_found(workspace, monkeypatch):
+    monkeypatch.setattr(changes, "MAX_FILES", 4)
+    write(workspace, {f"a/{'b/' * depth}{n}": "" for depth in range(5) for n in range(2)})
+    before = changes.snapshot(str(workspace))
+    # These also move the place where the walk stops, which is no change to the files there.
+    write(workspace, dict.fromkeys([".mcp.json", "x", "y", "a/z"], ""))
+    receipt = receipt_since(before, workspace)
+    assert receipt.files_changed == [".mcp.json", "a/z", "x", "y"]
+    assert receipt.protected_changed == [".mcp.json"]
