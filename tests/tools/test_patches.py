@@ -172,3 +172,14 @@ async def test_a_failing_file_undoes_the_others(g, workspace, second, cause):
 async def test_what_is_no_patch_gets_an_example_or_a_limit(g):
     assert "--- a/path" in await failure(g, "apply_patch", patch="please fix it")
     assert "over 16 MB" in await failure(g, "apply_patch", patch="x" * (MAX_CHARACTERS + 1))
+
+
+async def test_git_s_rename_of_a_backup_and_its_new_crlf_file_apply(g, workspace):
+    commit(workspace, "old", {"conf.bak": "same\n" * 9})
+    (workspace / "conf.bak").unlink()
+    commit(workspace, "new", {"conf": "same\n" * 9 + "more\n", "run.bat": "a\r\nb\r\n"})
+    expected, patch = tree(workspace), git(workspace, "show", "-M", "--format=")
+    git(workspace, "checkout", "-q", "HEAD~")
+    await ok(g, "apply_patch", patch=patch)
+    assert tree(workspace) == expected
+    assert patched("", unified([], ["a"]).replace("\n", "\r\n")) == "a\n"

@@ -27,6 +27,8 @@ class Hunk(Struct):
     at_end: bool = False
     # Whether the new file ends in a line end, if the patch says.
     final_newline: bool | None = None
+    # Its lines end in CRLF, though the patch's own do not.
+    crlf: bool = False
 
 
 class FilePatch(Struct):
@@ -45,7 +47,7 @@ def parse_patch(text: str) -> list[FilePatch]:
     return _Parser(text).parse()
 
 
-def unquote(name: str) -> str:
+def _unquote(name: str) -> str:
     """Undo git's quoting of an unusual file name."""
     if not re.fullmatch(_QUOTED, name):
         return name
@@ -60,7 +62,8 @@ def unquote(name: str) -> str:
 
 class _Parser:
     def __init__(self, text: str) -> None:
-        self._lines = text.replace("\r\n", "\n").removesuffix("\n").split("\n")
+        self._written = text.removesuffix("\n").split("\n")
+        self._lines = [line.removesuffix("\r") for line in self._written]
         self._at = 0
         self._files: list[FilePatch] = []
 
@@ -111,14 +114,15 @@ class _Parser:
     def _names(self) -> tuple[str | None, str | None]:
         pair = [self._line(self._at + n)[4:].partition("\t")[0].strip() for n in (0, 1)]
         self._at += 2
-        return _without_prefixes(*map(unquote, pair))
+        return _without_prefixes(*map(_unquote, pair))
 
     def _git_header(self) -> FilePatch:
         both = self._line().removeprefix("diff --git ").strip()
         middle = len(both) // 2
         # Unless the file is renamed, which later lines say, the two names are as long.
-        file = FilePatch(*_without_prefixes(unquote(both[:middle]), unquote(both[middle + 1 :])))
+        file = FilePatch(*_without_prefixes(_unquote(both[:middle]), _unquote(both[middle + 1 :])))
         self._at += 1
+        renamed = False
         fields = r"(index|(?:dis)?similarity|(?:old|new|\w+ file) mode|(?:rename|copy) \w+) (.+)"
         while header := re.fullmatch(fields, self._line()):
             key, value = header[1], header[2].strip()
@@ -126,12 +130,13 @@ class _Parser:
                 raise self._error("copies, symlinks and submodules cannot be patched")
             if key.endswith("mode") and not value.startswith("100"):
                 raise self._error("symlinks and submodules cannot be patched")
+            renamed |= key.startswith("rename")
             if key in ("new mode", "new file mode"):
                 file.executable = value == "100755"
             if key in ("rename from", "new file mode"):
-                file.old = unquote(value) if key == "rename from" else None
+                file.old = _unquote(value) if key == "rename from" else None
             if key in ("rename to", "deleted file mode"):
-                file.new = unquote(value) if key == "rename to" else None
+                file.new = _unquote(value) if key == "rename to" else None
             self._at += 1
         if self._at_names(self._at):
             old, new = self._names()
@@ -139,7 +144,7 @@ class _Parser:
             complete = file.old != file.new or file.executable is not None
             if complete and not {old, new} & {file.old, file.new} - {None}:
                 self._at -= 2
-            else:
+            elif not renamed:
                 file.old, file.new = file.old and old, file.new and new
         return file
 
@@ -174,6 +179,8 @@ class _Parser:
                 hunk.final_newline = hunk.lines[-1][0] == "-" and hunk.final_newline is not False
         if not hunk.lines:
             raise self._error("the hunk is empty. Each of its lines starts with a space, - or +")
+        header, first = self._written[self._at - 1 : self._at + 1]
+        hunk.crlf = first.endswith("\r") and not header.endswith("\r")
         self._at = end
         hunk.at_end = self._line() == "*** End of File"
         return hunk

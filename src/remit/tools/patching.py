@@ -112,6 +112,8 @@ def _put(context: CallContext, real: Path, version: Version | None) -> None:
 def apply_hunks(file: TextFile, hunks: list[Hunk]) -> str:
     """Return the patched text. Lines that stay keep their own bytes."""
     lines, newline = split_lines(file.text), file.newline
+    if not lines and any(hunk.crlf for hunk in hunks):
+        newline = "\r\n"
     final_newline = not lines or lines[-1].endswith("\n")
     if not final_newline:
         lines[-1] += newline
