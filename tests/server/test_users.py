@@ -223,6 +223,14 @@ async def test_mcp_clients_get_their_own_workspace_and_the_hosts_limits(serve):
     assert Path(http.host.app.workspace_of("alice"), "a.txt").read_text() == "x"
 
 
+async def test_a_subagent_of_an_mcp_client_gets_the_hosts_model(serve):
+    http = await serve(["From the host's model."], [Profile("p", tools=["subagent"])])
+    async with http_client(f"{http.base_url}/mcp/p", OWNER) as mcp:
+        await mcp.call_tool("agent_spawn", {"agent_id": "a", "prompt": "Go."})
+        answer = await mcp.call_tool("agent_wait", {"agent_id": "a"})
+    assert "From the host's model." in answer.content[0].text
+
+
 async def test_calls_over_mcp_count_as_runs_and_wait_no_longer_for_an_answer(serve, pause):
     @tool(effects=[])
     async def wait() -> str:

@@ -87,11 +87,12 @@ class _SafeFormatter(logging.Formatter):
 async def _serve_stdio(
     workspace: str | None, mcp_configs: tuple[str, ...], profile: str, approver: Approver | None
 ) -> None:
-    from remit.gateway.desk import Desk
+    from remit.gateway.desk import Desk, Terms
     from remit.gateway.stdio import claim_stdio, serve_stdio
 
     streams = claim_stdio()
-    async with Desk.open(_enter(workspace, mcp_configs), profile, approver=approver) as desk:
+    app = _enter(workspace, mcp_configs)
+    async with Desk.open(app, profile, Terms(approver=approver)) as desk:
         if os.isatty(streams[0]):
             click.echo("Waiting for an MCP client on stdin. See `remit mcp config`.", err=True)
         await serve_stdio(desk, streams)
@@ -101,6 +102,7 @@ async def _serve_http(
     app: App, profile: str, approver: Approver | None, host: str, port: int
 ) -> None:
     from remit.gateway.bearer import bearer_token, guarded
+    from remit.gateway.desk import Terms
     from remit.gateway.http import HttpGateway
     from remit.gateway.listener import base_url, bind, serve_http
 
@@ -110,7 +112,7 @@ async def _serve_http(
     with bind(host, port) as listener:
         async with app:
             await app.resolve(found)
-            gateway = HttpGateway(app, approver=approver)
+            gateway = HttpGateway(app, Terms(approver=approver))
             url = f"{base_url(host, listener.getsockname()[1])}/mcp"
             news = safe(f"Serving '{profile}' at {url} (token: {place})")
             announce = partial(click.echo, news, err=True)

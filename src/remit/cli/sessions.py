@@ -5,12 +5,12 @@ import os
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import AsyncExitStack
 from datetime import datetime
-from pathlib import Path
 from typing import Any, TypeVar
 
 import click
 import msgspec
 
+from remit.app.wiring import LOCAL_USER, App
 from remit.cli.options import json_option
 from remit.cli.output import print_json, print_table, run_async, safe
 from remit.core.errors import ConfigError, RemitError, did_you_mean
@@ -19,7 +19,6 @@ from remit.core.store import SessionInfo, Store
 from remit.core.truncate import truncate
 
 T = TypeVar("T")
-USER = "local"
 _RESULT_SHOWN = 1000
 _RUNNING_SECONDS = 2
 
@@ -36,9 +35,9 @@ def sessions() -> None:
 @json_option
 def list_sessions(everywhere: bool, limit: int, offset: int, as_json: bool) -> None:
     """List sessions, the last changed first."""
-    workspace = None if everywhere else os.getcwd()
+    folder = None if everywhere else os.getcwd()
     found = _with_store(
-        lambda store: store.sessions(USER, workspace=workspace, limit=limit + 1, offset=offset)
+        lambda store: store.sessions(LOCAL_USER, workspace=folder, limit=limit + 1, offset=offset)
     )
     if as_json:
         print_json([_fields(session) for session in found[:limit]])
@@ -65,8 +64,8 @@ def show(session_id: str, full: bool, as_json: bool) -> None:
 
     async def load(store: Store) -> tuple[SessionInfo, Sequence[Entry], list[SessionInfo]]:
         session = await _find(store, session_id)
-        children = await store.sessions(USER, parent_id=session_id, limit=100_000)
-        return session, await store.entries(USER, session_id), children
+        children = await store.sessions(LOCAL_USER, parent_id=session_id, limit=100_000)
+        return session, await store.entries(LOCAL_USER, session_id), children
 
     session, entries, children = _with_store(load)
     if as_json:
@@ -100,12 +99,12 @@ def delete(session_ids: tuple[str, ...], as_json: bool) -> None:
                 await _find(store, session_id)
                 try:
                     async with asyncio.timeout(_RUNNING_SECONDS):
-                        await holds.enter_async_context(store.hold(USER, session_id))
+                        await holds.enter_async_context(store.hold(LOCAL_USER, session_id))
                 except TimeoutError:
                     message = f"Session {safe(session_id)} is running. Nothing was deleted."
                     raise RemitError(message) from None
             for session_id in wanted:
-                await store.delete_session(USER, session_id)
+                await store.delete_session(LOCAL_USER, session_id)
 
     _with_store(remove)
     if as_json:
@@ -115,19 +114,17 @@ def delete(session_ids: tuple[str, ...], as_json: bool) -> None:
 
 
 def _with_store(work: Callable[[Store], Awaitable[T]]) -> T:
-    from remit.app import App
-
     async def run() -> T:
-        async with App(Path.cwd()) as app:
+        async with App() as app:
             return await work(app.store)
 
     return run_async(run())
 
 
 async def _find(store: Store, session_id: str) -> SessionInfo:
-    if session := await store.session(USER, session_id):
+    if session := await store.session(LOCAL_USER, session_id):
         return session
-    hint = did_you_mean(session_id, [s.id for s in await store.sessions(USER, limit=500)])
+    hint = did_you_mean(session_id, [s.id for s in await store.sessions(LOCAL_USER, limit=500)])
     hint = hint or " `remit sessions list --all` gives the ids."
     raise ConfigError(f"There is no session '{safe(session_id[:80])}'.{hint}")
 

@@ -28,7 +28,7 @@ from remit.core.events import (
     ToolStarted,
 )
 from remit.core.messages import ToolCall
-from remit.core.protocols import Answer, Approver, Menu
+from remit.core.protocols import Answer, Approver, Menu, Model
 from remit.core.session import Session
 from remit.core.tool import ToolResult, to_json
 from remit.gateway import content
@@ -36,11 +36,19 @@ from remit.upstream.tools import ServerProgress
 
 logger = logging.getLogger("remit.gateway")
 
-# How long a call waits for the user's answer.
-ANSWER_SECONDS = 600
-
 Request = ServerRequestContext[Any, Any]
-Slot = Callable[[str], AbstractContextManager[object]]
+
+
+class Terms(Struct, frozen=True, kw_only=True):
+    """What the program that serves the gateway decides for its clients."""
+
+    # Answers approvals in place of the client's user.
+    approver: Approver | None = None
+    answer_seconds: float = 600
+    # Held for the user during each call. It refuses one by raising `RemitError`.
+    slot: Callable[[str], AbstractContextManager[object]] = nullcontext
+    # For subagents, which have no parent's model to inherit.
+    model: str | Model | None = None
 
 
 class _Ask(Struct):
@@ -67,9 +75,8 @@ class Desk:
     listing: list[dict[str, Any]]
     instructions: str
 
-    def __init__(self, patience: float, slot: Slot) -> None:
-        self._patience = patience
-        self._slot = slot
+    def __init__(self, terms: Terms) -> None:
+        self._terms = terms
         self._ids = itertools.count(1)
         self._calls: dict[str, _Call] = {}
         # From 2026-07-28 on, a question ends the request, which returns with the answer.
@@ -78,17 +85,10 @@ class Desk:
     @classmethod
     @asynccontextmanager
     async def open(
-        cls,
-        app: App,
-        profile: ProfileLike,
-        user: str = LOCAL_USER,
-        approver: Approver | None = None,
-        patience: float = ANSWER_SECONDS,
-        slot: Slot = nullcontext,
+        cls, app: App, profile: ProfileLike, terms: Terms, user: str = LOCAL_USER
     ) -> AsyncIterator["Desk"]:
-        """An `approver` answers approvals in place of the client's user."""
-        desk = cls(patience, slot)
-        approver = approver or desk._approve
+        desk = cls(terms)
+        approver = terms.approver or desk._approve
         async with app.open(
             profile, user=user, approver=approver, asker=desk._answer, emit=desk._emit
         ) as opened:
@@ -96,6 +96,7 @@ class Desk:
                 logger.warning("%s", warning)
             # A client may abandon a question without a word, and that must hold up no other.
             opened.session.asking = nullcontext()
+            opened.model = app.model(terms.model) if terms.model else None
             desk._menu, desk._session = opened.menu, opened.session
             desk.listing = content.listing(opened.menu)
             desk.instructions = await opened.instructions()
@@ -122,7 +123,7 @@ class Desk:
                 elif request.protocol_version in MODERN_PROTOCOL_VERSIONS:
                     return self._park(call, news)
                 else:
-                    news.reply.set_result(await _elicit(request, news.form, self._patience))
+                    news.reply.set_result(await _elicit(request, news.form, self._terms))
         except BaseException:
             call.task.cancel()
             raise
@@ -148,7 +149,7 @@ class Desk:
             session.receipt = Receipt()
         session.emit(ToolStarted(call.id, call.name, call.arguments))
         try:
-            with self._slot(session.user):
+            with self._terms.slot(session.user):
                 result = await self._menu.call(call)
         except RemitError as error:
             result = ToolResult(str(error), is_error=True)
@@ -164,7 +165,7 @@ class Desk:
             del self._parked[state]
             call.task.cancel()
 
-        timer = asyncio.get_running_loop().call_later(self._patience, expire)
+        timer = asyncio.get_running_loop().call_later(self._terms.answer_seconds, expire)
         self._parked[state] = call, ask, timer
         question = {"method": "elicitation/create", "params": {"mode": "form", **ask.form}}
         return {
@@ -226,10 +227,10 @@ async def _report(request: Request, call: _Call, event: ToolProgress) -> None:
         await request.session.report_progress(call.progress, message=event.text)
 
 
-async def _elicit(request: Request, form: dict[str, Any], patience: float) -> dict[str, Any]:
+async def _elicit(request: Request, form: dict[str, Any], terms: Terms) -> dict[str, Any]:
     """A client that fails to ask, or a user who does not answer, has not said yes."""
     try:
-        async with asyncio.timeout(patience):
+        async with asyncio.timeout(terms.answer_seconds):
             reply = await request.session.elicit_form(
                 form["message"], form["requestedSchema"], request.request_id
             )

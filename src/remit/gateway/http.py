@@ -2,8 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
-from functools import partial
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 
 from mcp.server.auth.middleware.bearer_auth import AuthenticatedUser
 from mcp.server.auth.provider import AccessToken
@@ -12,8 +11,7 @@ from starlette.types import Receive, Scope, Send
 
 from remit.app.wiring import App, ProfileLike
 from remit.core.errors import RemitError
-from remit.core.protocols import Approver
-from remit.gateway.desk import ANSWER_SECONDS, Desk, Request, Slot, logger
+from remit.gateway.desk import Desk, Request, Terms, logger
 from remit.gateway.protocol import make_server
 from remit.upstream.lines import MAX_MESSAGE
 
@@ -53,24 +51,11 @@ class HttpGateway:
     """Each user has one session of each profile, since requests carry no session of their own.
 
     Enter `run()` for the host's lifetime. The host checks credentials and `Origin`.
-
-    Args:
-        approver: Answers approvals in place of the clients' users.
-        idle: Seconds after which an unused session may close.
-        patience: Seconds that a call waits for the user's answer.
-        slot: Held for the user during each call. It refuses one by raising `RemitError`.
     """
 
-    def __init__(
-        self,
-        app: App,
-        *,
-        approver: Approver | None = None,
-        idle: float = IDLE_SECONDS,
-        patience: float = ANSWER_SECONDS,
-        slot: Slot = nullcontext,
-    ) -> None:
-        self._open = partial(Desk.open, app, approver=approver, patience=patience, slot=slot)
+    def __init__(self, app: App, terms: Terms | None = None, idle: float = IDLE_SECONDS) -> None:
+        self._app = app
+        self._terms = terms or Terms()
         self._idle = idle
         self._running = False
         self._seats: dict[tuple[ProfileLike, str], _Seat] = {}
@@ -126,7 +111,7 @@ class HttpGateway:
     def _seat(self, profile: ProfileLike, user: str) -> _Seat:
         key = (profile, user)
         if key not in self._seats or self._seats[key].closing:
-            seat = _Seat(self._open(profile, user), self._idle)
+            seat = _Seat(Desk.open(self._app, profile, self._terms, user), self._idle)
             self._seats[key] = seat
             self._tasks.add(seat.task)
 

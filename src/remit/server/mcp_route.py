@@ -29,13 +29,13 @@ class McpRoute:
 
     @asynccontextmanager
     async def _open(self) -> AsyncIterator["HttpGateway"]:
-        module = await call_off_loop(import_module, "remit.gateway.http")
-        runner = self._runner
-        gateway = module.HttpGateway(
-            runner.app,
-            idle=runner.limits.idle_seconds,
-            patience=runner.limits.answer_seconds,
-            slot=runner.slots.take,
+        await call_off_loop(import_module, "remit.gateway.http")
+        from remit.gateway.desk import Terms
+        from remit.gateway.http import HttpGateway
+
+        runner, limits = self._runner, self._runner.limits
+        terms = Terms(
+            answer_seconds=limits.answer_seconds, slot=runner.slots.take, model=runner.model
         )
-        async with gateway.run():
+        async with HttpGateway(runner.app, terms, limits.idle_seconds).run() as gateway:
             yield gateway

@@ -65,7 +65,7 @@ class Runner:
         self.limits = limits
         self.live = LiveSessions(app, limits)
         self.slots = Slots(limits)
-        self._model = model
+        self.model = model
         self._runs: dict[Key, list[Run]] = {}
         # Replicas each have their own copy of a workspace, perhaps at another path.
         self._one_machine = sqlite_path(app.settings) is not None
@@ -113,7 +113,7 @@ class Runner:
             yield await begin(
                 opened,
                 stored,
-                self._model,
+                self.model,
                 reference=offer.reference,
                 instructions=order.instructions,
             )

@@ -6,9 +6,10 @@ DBOS has threads and an event loop of its own. Runs happen on the host's loop, w
 import asyncio
 import contextvars
 import secrets
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, suppress
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
@@ -150,10 +151,10 @@ class Worker:
             return Outcome("failed", "", result.receipt if result else None, describe(error))
 
     async def _prune(self) -> None:
-        kept = timedelta(days=self._runner.limits.finished_run_days)
+        kept = self._runner.limits.finished_run_days * 86_400
         while True:
             try:
-                before = (datetime.now(UTC) - kept).isoformat()
+                before = datetime.fromtimestamp(max(time.time() - kept, 0), UTC).isoformat()
                 while old := await _outlines(completed_before=before, limit=_PRUNED_AT_ONCE):
                     await ask_dbos(DBOS.delete_workflows, [run.workflow_id for run in old])
             except Exception as error:
@@ -183,8 +184,8 @@ class Worker:
 
     async def _recover(self) -> None:
         pending = await _outlines(status="PENDING")
-        for worker in {run.executor_id for run in pending} - {self._id, None}:
-            if await self._is_dead(worker):
+        for worker in {run.executor_id for run in pending} - {self._id}:
+            if worker and await self._is_dead(worker):
                 await ask_dbos(DBOS.recover_workflows, [worker])
 
     async def _is_dead(self, worker: str) -> bool:

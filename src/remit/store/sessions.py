@@ -7,6 +7,8 @@ from typing import Any
 
 from remit.core.messages import Entry, UserMessage
 from remit.core.store import ChatHit, SessionInfo, StoreError, may_see, spoken_text
+from remit.core.words import excerpt, query_terms
+from remit.store import fulltext
 from remit.store.database import Connection, Dialect, SessionKey
 from remit.store.encoding import pack, pack_list, unpack, unpack_entry, unpack_list
 
@@ -160,8 +162,6 @@ def unindexed(connection: Connection, owner: str, workspace: str, skip: str) -> 
 
 def index_some(connection: Connection, dialect: Dialect, owner: str, pending: list[str]) -> int:
     """Index a batch of entries, so writers never wait long. Return how many sessions are done."""
-    from remit.store import fulltext
-
     texts: list[tuple[int, str]] = []
     done, room = 0, _BATCH
     with connection.transaction():
@@ -198,9 +198,6 @@ def search(
     reader: Sequence[str],
     skip: str,
 ) -> list[ChatHit]:
-    from remit.core.words import excerpt, query_terms
-    from remit.store import fulltext
-
     if not (wanted := query_terms(query)):
         return []
     scope, values = _scope(connection, owner, workspace, None, reader)
