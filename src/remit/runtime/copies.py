@@ -15,6 +15,7 @@ from pathlib import Path
 
 from remit.core.errors import Refusal, ToolError
 from remit.core.grant import Grant
+from remit.core.hidden import Hidden
 from remit.runtime.changes import SKIPPED
 
 MAX_FILES = 500_000
@@ -40,14 +41,18 @@ class Copy:
         self.path = folder / "copy" / (self._source.name or "workspace")
 
     def make(self, stopped: Callable[[], bool]) -> None:
-        """Copy all but the ignored folders, with the uncommitted and untracked files."""
+        """Copy all but hidden paths and ignored folders, committed or not."""
         listing = self._ask("ls-files", "-z", "-o", "-i", "--exclude-standard", "--directory")
         ignored = set(listing.split("\0"))
+        root = os.path.join(self._source, "")
+        hidden = Hidden(self._grant, root)
         linked: list[str] = []
 
         def wanted(name: str, size: int) -> bool:
             if stopped():
                 raise ToolError("Cancelled.")
+            if hidden.among(root, [name]):
+                return False
             last = name.rstrip("/").rpartition("/")[2]
             if last in ENVIRONMENTS and self._is_environment(name):
                 linked.append(name.rstrip("/"))
@@ -113,9 +118,10 @@ class Copy:
             reading = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
             try:
                 writing = os.open(target, os.O_WRONLY | os.O_CREAT, status.st_mode & 0o777)
-                with open(writing, "wb", buffering=0) as file:
+                with open(writing, "wb") as file:
                     while chunk := os.read(reading, 1 << 16):
                         file.write(chunk)
+                    file.flush()
                     # Build tools compare these times.
                     os.utime(writing, ns=(status.st_atime_ns, status.st_mtime_ns))
             finally:
@@ -132,14 +138,7 @@ class Copy:
         if not inside and not _points_back(own, self._source / ".git"):
             return
         git = self.path / ".git"
-        _git(
-            "init",
-            "-q",
-            "--template=",
-            f"--object-format={found[3]}",
-            cwd=self.path,
-            env=_NO_CONFIG,
-        )
+        self._init(f"--object-format={found[3]}")
         self._copy_tree(own, git, lambda name, _: name.startswith(("index", "sharedindex.")))
         (git / "index.lock").unlink(missing_ok=True)
         borrow = inside and not self._grant.throwaway
@@ -163,9 +162,7 @@ class Copy:
     def _start_ledger(self) -> None:
         if not shutil.which("git"):
             raise ToolError("An isolated subagent that may write needs git, to make its patch.")
-        _git(
-            "init", "-q", "--bare", "--template=", str(self._ledger), cwd=self.path, env=_NO_CONFIG
-        )
+        self._init("--bare", str(self._ledger))
         (self._ledger / "info").mkdir()
         (self._ledger / "info/attributes").write_text(
             "* -text -ident !diff !working-tree-encoding\n"
@@ -173,6 +170,9 @@ class Copy:
         (self._ledger / "info/exclude").write_text("".join(f"{name}/\n" for name in SKIPPED))
         self._in_ledger("-c", "core.compression=0", "add", "--all", "--force")
         self._base = self._in_ledger("write-tree").strip()
+
+    def _init(self, *arguments: str) -> None:
+        _git("init", "-q", "--template=", *arguments, cwd=self.path, env=_NO_CONFIG)
 
     def _in_ledger(self, *arguments: str, check: bool = True) -> str:
         where = {"GIT_DIR": str(self._ledger), "GIT_WORK_TREE": str(self.path)}
