@@ -1,12 +1,23 @@
 import pytest
 
+from remit.core.folders import default_folders
+from remit.core.settings import SandboxSettings, Settings
+from remit.sandbox.choose import survey
 from tests.support import require, require_backend, write
 
 
-@pytest.fixture(scope="session")
-def working():
+@pytest.fixture
+def working(home):
     """Return a back end by name, or skip."""
-    return require_backend
+
+    def find(name):
+        backend = require_backend(name)
+        # This records the pass in the test's home, so a `remit` process need not repeat the probes.
+        settings = Settings(folders=default_folders(), sandbox=SandboxSettings(backend=name))
+        list(survey(str(home), settings))
+        return backend
+
+    return find
 
 
 @pytest.fixture

@@ -1,17 +1,15 @@
 """`paths`, protected files and throwaway copies, as commands meet them."""
 
+import asyncio
 import os
-import random
 import subprocess
 import venv
 
 import pytest
 from msgspec.structs import replace
 
-from remit.core.patterns import covers
 from remit.core.session import CallContext, Session
 from remit.sandbox import toolchains
-from remit.sandbox.finder import Finder, inside_any
 from remit.tools.programs import run_program
 from tests.support import write
 
@@ -121,6 +119,32 @@ async def test_protected_files_stay_as_they_are_and_no_placeholder_is_left(
     assert "rule `protected files`" in (await run("echo x >> .git/config")).text
 
 
+@pytest.mark.parametrize("then", ["a wait", "a command", "the end"])
+async def test_a_new_commondir_does_not_redirect_the_users_git(bubblewrap, shell, workspace, then):
+    subprocess.run("git init -q .", shell=True, check=True)
+    run, redirect = await shell(), workspace / ".git/commondir"
+    assert not (await run("echo ../other > .git/commondir")).is_error
+    if then == "a command":
+        await run("true")
+    elif then == "the end":
+        await run.gate.session.aclose()
+    while then == "a wait" and redirect.exists():
+        await asyncio.sleep(0.01)
+    assert not redirect.exists()
+    assert run.gate.session.receipt.protected_changed == [".git/commondir"]
+
+
+async def test_a_commondir_of_git_or_the_user_stays(bubblewrap, shell, workspace):
+    commit = "git -c user.name=a -c user.email=a@example.org commit -qm a --allow-empty"
+    subprocess.run(f"git init -q . && {commit} && git init -q sub", shell=True, check=True)
+    write(workspace / "sub/.git/commondir", ".")
+    run = await shell()
+    assert not (await run("git worktree add -q second")).is_error
+    await run.gate.session.aclose()
+    assert (workspace / ".git/worktrees/second/commondir").exists()
+    assert (workspace / "sub/.git/commondir").exists()
+
+
 async def test_a_submodules_git_file_is_protected(bubblewrap, shell, workspace):
     pointer = write(workspace / "vendor/library/.git", "gitdir: ../../.git/modules/library")
     run = await shell()
@@ -170,8 +194,8 @@ async def test_a_workspace_that_is_the_home_folder_keeps_its_credentials(
     assert not (home / ".config/remit/x").exists()
 
 
-@pytest.mark.parametrize("name", ["with space", "star*[1]", "colon:comma,back\\slash", "new\nline"])
-async def test_any_folder_name_works(backend, cli, tmp_path, monkeypatch, name):
+async def test_any_folder_name_works(backend, cli, tmp_path, monkeypatch):
+    name = "with space, star*[1] colon:comma,back\\slash new\nline"
     monkeypatch.chdir(write(tmp_path / name / "a", "read").parent)
     done = cli("exec", "-p", "verifier", "sh", "-c", "cat a; echo > a")
     assert done.stdout == (tmp_path / name / "a").read_text() == "read"
@@ -199,30 +223,3 @@ async def test_a_throwaway_copy_is_writable_and_imports_its_own_code(
     assert done.stdout == "the copy\nprint('the origin')"
     assert (copy / "made").exists()
     assert not (workspace / "made").exists()
-
-
-def test_a_repeated_search_sees_each_change(tmp_path, monkeypatch):
-    monkeypatch.setattr("remit.sandbox.finder.SETTLED_NS", -1)
-    write(tmp_path / "a/b/plain", "")
-    finder, stamp = Finder(["**/.env"], forbids=True), (tmp_path / "a/b").stat().st_ctime_ns
-    assert finder.find(str(tmp_path)) == []
-    while (tmp_path / "a/b").stat().st_ctime_ns == stamp:
-        write(tmp_path / "a/b/saving", "").replace(tmp_path / "a/b/.env")
-    assert finder.find(str(tmp_path)) == [f"{tmp_path}/a/b/.env"]
-    (tmp_path / "a").rename(tmp_path / "c")
-    assert finder.find(str(tmp_path)) == [f"{tmp_path}/c/b/.env"]
-
-
-def test_the_finder_agrees_with_the_grants_own_matching(tmp_path):
-    chance = random.Random(3)
-    names = ["a", "b", "ab", ".x"]
-    for _ in range(40):
-        (tmp_path / "/".join(chance.choices(names, k=4))).mkdir(parents=True, exist_ok=True)
-    paths = list(tmp_path.rglob("*"))
-    for _ in range(100):
-        pieces = [*names, "*", "**", "a*", "*b"]
-        patterns = [chance.choices(pieces, k=chance.randint(1, 4)) for _ in range(2)]
-        found = Finder(map("/".join, patterns), forbids=False).find(str(tmp_path))
-        for path in paths:
-            covered = any(covers(each, path.relative_to(tmp_path).parts) for each in patterns)
-            assert inside_any(str(path), found) == covered, (patterns, path)

@@ -18,14 +18,16 @@ def open_sandbox(session: Session) -> Sandbox:
     """Raise `Refusal` rather than run a program with less than the grant demands."""
     from remit.sandbox.choose import choose
     from remit.sandbox.confined import ConfinedSandbox
+    from remit.sandbox.layout import Planner
     from remit.sandbox.local import PlainSandbox
 
     grant, settings = session.grant, session.services.settings
     if runs_unconfined(grant):
         return PlainSandbox(grant)
-    backend, why_not = choose(grant, settings)
+    planner = Planner(grant, settings.sandbox)
+    backend, why_not = choose(grant, settings, planner)
     if backend:
-        return ConfinedSandbox(session, backend)
+        return ConfinedSandbox(session, backend, planner)
     for rule, source in hard_rules(grant).items():
         raise Refusal(f"no program can run. {why_not}", rule, source)
     if settings.sandbox.in_container:

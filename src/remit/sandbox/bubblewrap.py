@@ -9,11 +9,10 @@ from remit.core.errors import ToolError
 from remit.core.grant import Grant
 from remit.sandbox import devices, landlock, seccomp
 from remit.sandbox.backend import Launch, Request, limited, open_exactly, python_script
-from remit.sandbox.finder import inside_any, within
+from remit.sandbox.kernel import is_local_tree, mount_table
 from remit.sandbox.layout import TEMPORARY, Layout
+from remit.sandbox.paths import inside_any, within
 
-# File systems that are known to work as the lower layer of an overlay.
-_LAYERABLE = {"ext3", "ext4", "xfs", "zfs", "btrfs", "f2fs", "tmpfs", "squashfs", "overlay"}
 # A pattern in `paths.write` can match thousands of files.
 MAX_DESCRIPTORS = 200
 # bubblewrap's own limit.
@@ -170,7 +169,7 @@ class Mounts:
         ]
 
     def _show(self, path: str, discard: bool = False, live: bool = False) -> list[str]:
-        if not live and layerable(path, self._table):
+        if not live and is_local_tree(path, self._table):
             self._launch.overlays.append(path)
             (self._launch.discarding if discard else self._sealed).append(path)
             return ["--overlay-src", path, "--tmp-overlay", path]
@@ -198,24 +197,6 @@ class Mounts:
             return ["--tmpfs", path]
         # This mount allows no devices, so opening it fails, where an empty file would mislead.
         return ["--ro-bind", "/dev/null", path]
-
-
-def layerable(path: str, table: dict[str, str]) -> bool:
-    """Tell whether a folder can go under an overlay. One with other mounts in it cannot."""
-    if not os.path.isdir(path) or any(point != path and within(point, path) for point in table):
-        return False
-    holder = max((point for point in table if within(path, point)), key=len, default="")
-    return table.get(holder) in _LAYERABLE
-
-
-def mount_table() -> dict[str, str]:
-    """Map each mount point to its kind of file system."""
-    with open("/proc/self/mounts", "rb") as table:
-        rows = [line.split(b" ") for line in table]
-    return {
-        os.fsdecode(re.sub(rb"\\(\d{3})", lambda m: bytes([int(m[1], 8)]), row[1])): row[2].decode()
-        for row in rows
-    }
 
 
 def _holding(data: bytes) -> int:

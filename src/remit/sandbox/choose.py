@@ -41,11 +41,13 @@ class Pass(msgspec.Struct):
     by_fd: bool = False
 
 
-def choose(grant: Grant, settings: Settings) -> tuple[Backend | None, str]:
+def choose(
+    grant: Grant, settings: Settings, planner: Planner | None = None
+) -> tuple[Backend | None, str]:
     """Return the first back end that can hold the grant, or else why there is none."""
 
     def layout() -> Layout:
-        return Planner(grant, settings.sandbox, protects=False).layout()
+        return (planner or Planner(grant, settings.sandbox)).layout(protects=False)
 
     reasons = []
     for name, found in survey(grant.workspace, settings):

@@ -14,10 +14,10 @@ from remit.sandbox import environment, usage
 from remit.sandbox.backend import Backend, Launch, Request
 from remit.sandbox.bubblewrap import Bubblewrap
 from remit.sandbox.explain import explain, notes
-from remit.sandbox.finder import inside_any
 from remit.sandbox.layout import Layout, Planner
 from remit.sandbox.local import PlainSandbox
 from remit.sandbox.overlays import Overlays
+from remit.sandbox.paths import inside_any
 
 WATCH_SECONDS = 0.25
 
@@ -31,14 +31,14 @@ class Running(Struct):
 
 
 class ConfinedSandbox(PlainSandbox):
-    def __init__(self, session: Session, backend: Backend) -> None:
+    def __init__(self, session: Session, backend: Backend, planner: Planner) -> None:
         super().__init__(session.grant)
         self.name = backend.name
         self._supervised = backend.supervised
         self._session = session
         self._backend = backend
         self._settings = settings = session.services.settings.sandbox
-        self._planner = Planner(self._grant, settings, protects=backend.protects)
+        self._planner = planner
         self._env = environment.base_environment(self._grant, settings, self.scratch, os.environ)
         environment.furnish_home(self.scratch, self._grant.workspace)
         self._running: dict[Process, Running] = {}
@@ -48,8 +48,11 @@ class ConfinedSandbox(PlainSandbox):
         self._proxy_port = 0
 
     async def stop(self, process: Process) -> None:
+        running = self._running.get(process)
         self._forget(process)
         await super().stop(process)
+        if running:
+            self._remove_redirects(running)
 
     def explain(self, output: str) -> str:
         if self._over_limit:
@@ -70,8 +73,11 @@ class ConfinedSandbox(PlainSandbox):
         if not running:
             return False
         layout = running.layout
-        if self._grant.paths_limited:
-            now = self._planner.layout()
+        self._remove_redirects(running)
+        # A listed path may have come or gone. The workspace is always there.
+        lists = self._grant.read + self._grant.write
+        if self._grant.paths_limited and any(each.patterns != (".",) for each in lists):
+            now = self._layout()
             if (now.readable, now.writable) != (layout.readable, layout.writable):
                 return False
             hidden = now.hidden
@@ -87,18 +93,27 @@ class ConfinedSandbox(PlainSandbox):
             self._backend.overlay = False
         return fresh
 
+    def _layout(self) -> Layout:
+        return self._planner.layout(protects=self._backend.protects)
+
+    def _clean_up(self) -> None:
+        super()._clean_up()
+        self._planner.close()
+
     async def _prepare(self, argv: Sequence[str], cwd: str) -> tuple[Launch, dict[str, str]]:
         grant, env = self._grant, dict(self._env)
         if grant.hosts and not grant.no_network:
             url = await self._session.egress.proxy_url()
             self._proxy_port = urlsplit(url).port or 0
             env |= environment.proxy_environment(grant, url)
-        layout = self._planner.layout()
+        for running in self._running.values():
+            self._remove_redirects(running)
+        layout = self._layout()
         # Only what exists can be protected, and a new config would set the next session's limits.
         config = os.path.realpath(self._session.services.settings.folders.config)
         if inside_any(config, layout.writable) and not os.path.exists(config):
             os.makedirs(config, exist_ok=True)
-            layout = self._planner.layout()
+            layout = self._layout()
         launch = self._backend.launch(
             Request(
                 argv=argv,
@@ -111,7 +126,7 @@ class ConfinedSandbox(PlainSandbox):
                 proxy_port=self._proxy_port,
             )
         )
-        launch.layout = layout
+        launch.layout, launch.redirects = layout, layout.redirects()
         env |= environment.project_environment(grant, layout.venv)
         env |= environment.cache_environment(grant, layout.caches, launch.discarding)
         if not inside_any(grant.workspace, [*layout.writable, *launch.discarding]):
@@ -119,9 +134,10 @@ class ConfinedSandbox(PlainSandbox):
         return launch, env
 
     def _started(self, process: Process, launch: Launch) -> None:
-        assert launch.layout
+        layout = launch.layout
+        assert layout
         overlays = Overlays(process.pid, launch.overlays)
-        running = Running(launch, launch.layout, _stamps(launch.layout, launch), overlays)
+        running = Running(launch, layout, _stamps(layout, launch), overlays)
         if launch.listener_fd is not None:
             from remit.sandbox.relay import start_relay
 
@@ -133,7 +149,8 @@ class ConfinedSandbox(PlainSandbox):
     def _check_limits(self) -> None:
         """Resource limits bind each process alone, and not root's count, so the sum is watched."""
         self._watch = None
-        for process in list(self._running):
+        for process, running in list(self._running.items()):
+            self._remove_redirects(running)
             if process.returncode is not None:
                 self._forget(process)
             elif reason := usage.over_limit(process.pid, self._settings):
@@ -147,6 +164,14 @@ class ConfinedSandbox(PlainSandbox):
             running.overlays.close()
             if running.relay:
                 running.relay.cancel()
+
+    def _remove_redirects(self, running: Running) -> None:
+        flagged = self._session.receipt.protected_changed
+        for path in running.launch.redirects:
+            with suppress(OSError):
+                os.unlink(path)
+                if (name := self._grant.relative(path)) not in flagged:
+                    flagged.append(name)
 
 
 def _stamps(layout: Layout, launch: Launch) -> list[object]:

@@ -4,8 +4,9 @@ from remit.core.grant import Grant
 from remit.core.settings import Settings
 from remit.sandbox import hard_rules, landlock, runs_unconfined
 from remit.sandbox.backend import Backend
-from remit.sandbox.bubblewrap import Bubblewrap, layerable, mount_table
+from remit.sandbox.bubblewrap import Bubblewrap
 from remit.sandbox.choose import choose
+from remit.sandbox.kernel import is_local_tree, mount_table
 
 _KEYS = "commands get the user's variables, without provider keys"
 
@@ -43,7 +44,7 @@ def _ways(backend: Backend, grant: Grant, settings: Settings) -> dict[str, str]:
         "processes": "signals stay inside; a process that starts a new session can outlive Remit",
     }
     if isinstance(backend, Bubblewrap):
-        layered = backend.overlay and layerable(grant.workspace, mount_table())
+        layered = backend.overlay and is_local_tree(grant.workspace, mount_table())
         ways |= {
             "read_only": "writes go to an overlay that is thrown away"
             if layered

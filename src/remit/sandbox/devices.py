@@ -9,7 +9,8 @@ import os
 import struct
 from contextlib import suppress
 
-from remit.sandbox.landlock import DEVICES, call, system_call
+from remit.sandbox.kernel import call, system_call
+from remit.sandbox.landlock import DEVICES
 
 _NEW_USERS, _NEW_MOUNTS = 0x10000000, 0x20000
 _MOUNT_SETATTR, _AT_FDCWD = 442, -100

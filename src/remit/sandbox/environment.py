@@ -12,7 +12,7 @@ from remit.core.grant import Grant
 from remit.core.patterns import host_matches, matches
 from remit.core.settings import SandboxSettings
 from remit.sandbox import toolchains
-from remit.sandbox.finder import within
+from remit.sandbox.paths import within
 
 # A secret can have any name, so only variables known to be harmless go in.
 HARMLESS = (

@@ -7,8 +7,8 @@ from remit.core.errors import Refusal
 from remit.core.grant import BUILT_IN, Grant
 from remit.core.settings import SandboxSettings
 from remit.sandbox.backend import Launch
-from remit.sandbox.finder import inside_any
 from remit.sandbox.layout import Layout
+from remit.sandbox.paths import inside_any, within
 from remit.sandbox.scratch import in_scratch
 
 _DENIED = r"read-only file system|permission denied|resource busy|cross-device|\bEROFS\b|\bEACCES\b"
@@ -96,7 +96,7 @@ def _path_refusal(output: str, grant: Grant, layout: Layout) -> Refusal | None:
                     if line in missing and path.startswith("/tmp/"):
                         continue
                     grant.check_read(path)
-                elif line in denied and not (grant.throwaway and path.startswith(grant.workspace)):
+                elif line in denied and not (grant.throwaway and within(path, grant.workspace)):
                     grant.check_write(path)
             except Refusal as refusal:
                 return refusal

@@ -2,13 +2,16 @@
 
 import os
 import time
-import unicodedata
 from collections import deque
 from collections.abc import Iterable
 from functools import lru_cache
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from remit.core.patterns import wildcard
+from remit.core.grant import fold
+from remit.core.patterns import matches, wildcard
+
+if TYPE_CHECKING:
+    from remit.sandbox.watch import Watch
 
 # What is left to match of each pattern. An empty one has matched.
 State = frozenset[tuple[str, ...]]
@@ -16,6 +19,8 @@ State = frozenset[tuple[str, ...]]
 Stamp = tuple[int, int] | None
 # A folder that changed this recently could change again within one tick of its clock.
 SETTLED_NS = 50_000_000
+# A repeated search of more folders than this has the kernel watch them.
+WATCH_FROM = 200
 
 
 class Listing(NamedTuple):
@@ -24,24 +29,10 @@ class Listing(NamedTuple):
     folders: list[tuple[str, State]]
 
 
-def within(path: str, folder: str) -> bool:
-    return path == folder or path.startswith(folder.rstrip("/") + "/")
-
-
-def inside_any(path: str, folders: Iterable[str]) -> bool:
-    for folder in folders:  # noqa: SIM110 (this runs thousands of times in each start)
-        if path.startswith(folder) and within(path, folder):
-            return True
-    return False
-
-
-def outermost(paths: Iterable[str]) -> list[str]:
-    """Drop each path that lies in another."""
-    kept: list[str] = []
-    for path in sorted(set(paths), key=lambda path: path.split("/")):
-        if not (kept and within(path, kept[-1])):
-            kept.append(path)
-    return kept
+class Search(NamedTuple):
+    found: list[str]
+    # Of each folder that it listed.
+    stamps: list[tuple[str, Stamp]]
 
 
 class Finder:
@@ -68,10 +59,11 @@ class Finder:
         self._forbids = forbids
         self._skip = skip
         self._budget = budget
+        self._fold = _fold if forbids else str
         self._start = _spread(tuple(map(self._fold, _names(pattern))) for pattern in patterns)
         self._listings: dict[tuple[str, State], Listing] = {}
-        # By its start, each search's result and the stamps of the folders that it listed.
-        self._searches: dict[tuple[str, State], tuple[list[str], list[tuple[str, Stamp]]]] = {}
+        self._searches: dict[tuple[str, State], Search] = {}
+        self._watches: dict[tuple[str, State], Watch] = {}
 
     def find(self, folder: str, *, anchored: bool = False) -> list[str]:
         """Return the outermost matches. Patterns start at the folder, or at `/` if `anchored`."""
@@ -83,12 +75,25 @@ class Finder:
             return [folder]
         if not state:
             return []
-        known = self._searches.get((folder, state))
-        if known is None or not _unchanged(known[1]):
-            known = self._searches[folder, state] = self._search(folder, state)
-        return list(known[0])
+        # Taken out, so that a search that is interrupted leaves no stale result behind.
+        known, watch = self._searches.pop((folder, state), None), self._watches.get((folder, state))
+        if known and not watch and not self._budget and len(known.stamps) > WATCH_FROM:
+            from remit.sandbox.watch import Watch
 
-    def _search(self, folder: str, state: State) -> tuple[list[str], list[tuple[str, Stamp]]]:
+            watch = self._watches[folder, state] = Watch(folder, len(known.stamps))
+            known = None
+        if not (known and self._still_holds(known, watch)):
+            known = self._search(folder, state, watch)
+        self._searches[folder, state] = known
+        return list(known.found)
+
+    def _still_holds(self, search: Search, watch: "Watch | None") -> bool:
+        if not (watch and watch.works):
+            return _unchanged(search.stamps)
+        pieces = {piece for rest in self._start for piece in rest} - {"**"}
+        return watch.is_quiet(lambda name: matches(self._fold(name), pieces))
+
+    def _search(self, folder: str, state: State, watch: "Watch | None") -> Search:
         found: list[str] = []
         stamps = []
         waiting, visited = deque([(folder, state)]), 0
@@ -99,11 +104,13 @@ class Finder:
                 if visited == self._budget:
                     continue
                 visited += 1
+            if watch:
+                watch.add(folder)
             listing = self._listing(folder, state)
             found += listing.found
             waiting += listing.folders
             stamps.append((folder, listing.stamp))
-        return found, stamps
+        return Search(found, stamps)
 
     def _listing(self, folder: str, state: State) -> Listing:
         try:
@@ -122,22 +129,22 @@ class Finder:
 
     def _list(self, folder: str, state: State) -> tuple[list[str], list[tuple[str, State]]]:
         found, folders = [], []
-        pieces, starred, otherwise = _choices(state)
+        pieces, heads, tails, otherwise = _choices(state)
         with os.scandir(folder) as entries:
             for entry in entries:
-                name = self._fold(entry.name)
-                named = name in pieces or (starred and any(wildcard(p, name) for p in starred))
-                after = _step(state, name) if named else otherwise
-                if () in after or (named and name in self._files and entry.is_file()):
-                    found.append(entry.path)
-                elif after and name not in self._skip and entry.is_dir(follow_symlinks=False):
+                name, after = self._fold(entry.name), otherwise
+                if name in pieces or (name.endswith(tails) and name.startswith(heads)):
+                    after = _step(state, name)
+                    if () in after or (name in self._files and entry.is_file()):
+                        found.append(entry.path)
+                        continue
+                if after and entry.is_dir(follow_symlinks=False) and name not in self._skip:
                     folders.append((entry.path, after))
         return found, folders
 
-    def _fold(self, name: str) -> str:
-        if not self._forbids:
-            return name
-        return name.lower() if name.isascii() else unicodedata.normalize("NFC", name).casefold()
+
+def _fold(name: str) -> str:
+    return name.lower() if name.isascii() else fold(name)
 
 
 def _unchanged(stamps: list[tuple[str, Stamp]]) -> bool:
@@ -156,11 +163,15 @@ def _names(path: str) -> list[str]:
 
 
 @lru_cache(256)
-def _choices(state: State) -> tuple[set[str], list[str], State]:
-    """Return the pieces that a name could match, those with a `*`, and the state if none does."""
+def _choices(state: State) -> tuple[set[str], tuple[str, ...], tuple[str, ...], State]:
+    """Return the pieces that a name could match, and the state if it matches none.
+
+    Between them stand the starts and the ends of the pieces with a `*`, to rule most names out.
+    """
     pieces = {rest[0] for rest in state} - {"**"}
-    starred = [piece for piece in pieces if "*" in piece]
-    return pieces, starred, _spread(rest for rest in state if rest[0] == "**")
+    starred = [piece.split("*") for piece in pieces if "*" in piece]
+    heads, tails = (tuple(parts[end] for parts in starred) for end in (0, -1))
+    return pieces, heads, tails, _spread(rest for rest in state if rest[0] == "**")
 
 
 def _step(state: State, name: str) -> State:

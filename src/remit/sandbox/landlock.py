@@ -3,19 +3,19 @@
 The numbers are those of linux/landlock.h.
 """
 
-import ctypes
 import os
 import stat
 import struct
-from collections.abc import Callable, Iterator
-from contextlib import suppress
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
 
 from remit.core.errors import ToolError
 from remit.core.grant import Grant
 from remit.sandbox import seccomp
 from remit.sandbox.backend import Launch, Request, limited, open_exactly, supervised
-from remit.sandbox.finder import inside_any, within
+from remit.sandbox.kernel import call, system_call
 from remit.sandbox.layout import Layout
+from remit.sandbox.paths import inside_any, within
 
 EXECUTE, WRITE_FILE, READ_FILE, READ_DIR = 1, 2, 4, 8
 MAKE_DEVICES = 1 << 6 | 1 << 11
@@ -30,7 +30,7 @@ DEVICES = ("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom")
 
 _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
 _PR_SET_NO_NEW_PRIVS = 38
-_libc = ctypes.CDLL(None, use_errno=True)
+_OUT_OF_REACH = (FileNotFoundError, NotADirectoryError, PermissionError)
 
 
 class Landlock:
@@ -60,12 +60,10 @@ class Landlock:
             raise ToolError(f"Landlock cannot run this: {problem}. Install bubblewrap.")
         scopes = SCOPE_ABSTRACT_SOCKETS | SCOPE_SIGNALS if self.version >= SCOPED else 0
         ruleset = _create_ruleset(EVERYTHING, scopes)
-        rules = [
-            rule for root in (*layout.visible, "/proc") for rule in _around(root, layout.hidden)
-        ]
+        split: list[str] = []
         try:
-            for path, access in rules:
-                _allow(ruleset, path, access)
+            for root in (*layout.visible, "/proc"):
+                split += _allow_around(ruleset, root, layout.hidden)
             for path in (*layout.writable, request.scratch, *DEVICES):
                 _allow(ruleset, path, EVERYTHING & ~MAKE_DEVICES)
         except OSError:
@@ -76,7 +74,6 @@ class Landlock:
         # The limit counts all of the user's threads here, not only the command's.
         processes = request.processes and request.processes + _threads_running()
         argv = supervised(limited(request, processes), ruleset, call_filter)
-        split = (path for path, access in rules if access == READ_DIR)
         listed = [path for path in split if inside_any(path, layout.readable)]
         return Launch(argv=argv, fds=[ruleset], listed=listed)
 
@@ -96,42 +93,48 @@ def bar_abstract_sockets() -> None:
     os.close(ruleset)
 
 
-def system_call(*arguments: int | bytes) -> int:
-    return call("syscall", *arguments)
-
-
-def call(function: str, *arguments: int | bytes) -> int:
-    words = (ctypes.c_long(a) if isinstance(a, int) else a for a in arguments)
-    result: int = getattr(_libc, function)(*words)
-    if result < 0:
-        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-    return result
-
-
 def _create_ruleset(handled: int, scopes: int) -> int:
     # An older kernel takes the longer structure as long as the extra fields are zero.
     attributes = struct.pack("=QQQ", handled, 0, scopes)
     return system_call(_CREATE_RULESET, attributes, len(attributes), 0)
 
 
-def _around(path: str, hidden: list[str]) -> Iterator[tuple[str, int]]:
-    """Landlock can only allow, so a folder with something hidden is allowed entry by entry."""
-    inner = [other for other in hidden if other.startswith(path) and within(other, path)]
+def _allow_around(ruleset: int, path: str, hidden: list[str]) -> list[str]:
+    """Landlock can only allow, so a folder with something hidden is allowed entry by entry.
+
+    Returns the folders that were split up like this.
+    """
+    inner = [other for other in hidden if within(other, path)]
     if not inner:
-        yield path, READ
-    elif path not in inner:
-        yield path, READ_DIR
-        with suppress(OSError), os.scandir(path) as entries:
-            for entry in entries:
-                if not entry.is_symlink():
-                    yield from _around(entry.path, inner)
+        _allow(ruleset, path, READ)
+    if not inner or path in inner:
+        return []
+    _allow(ruleset, path, READ_DIR)
+    split, on_the_way = (
+        [path],
+        {other[len(path) :].lstrip("/").partition("/")[0] for other in inner},
+    )
+    with suppress(*_OUT_OF_REACH), ExitStack() as stack:
+        folder = open_exactly(path)
+        stack.callback(os.close, folder)
+        for entry in stack.enter_context(os.scandir(path)):
+            if entry.name in on_the_way:
+                split += _allow_around(ruleset, entry.path, inner)
+            elif not entry.is_symlink():
+                with suppress(*_OUT_OF_REACH):
+                    _add(
+                        ruleset, os.open(entry.name, os.O_PATH | os.O_NOFOLLOW, dir_fd=folder), READ
+                    )
+    return split
 
 
 def _allow(ruleset: int, path: str, access: int) -> None:
-    try:
-        descriptor = open_exactly(path)
-    except (FileNotFoundError, PermissionError):
-        return
+    with suppress(*_OUT_OF_REACH):
+        _add(ruleset, open_exactly(path), access)
+
+
+def _add(ruleset: int, descriptor: int, access: int) -> None:
+    """Add a rule for an open path, and close it."""
     try:
         if not stat.S_ISDIR(os.fstat(descriptor).st_mode):
             access &= FOR_FILES

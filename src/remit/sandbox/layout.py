@@ -11,7 +11,8 @@ from remit.core.errors import Refusal
 from remit.core.grant import PROTECTED, Allowlist, Grant
 from remit.core.settings import SandboxSettings
 from remit.sandbox import toolchains
-from remit.sandbox.finder import Finder, inside_any, outermost, within
+from remit.sandbox.finder import Finder
+from remit.sandbox.paths import inside_any, outermost, within
 from remit.sandbox.scratch import in_scratch
 
 # Protected files lie near the top. Looking everywhere would cost seconds in a large project.
@@ -56,18 +57,26 @@ class Layout(Struct, frozen=True, kw_only=True):
                 found.add(path)
         return sorted(found)
 
+    def redirects(self) -> list[str]:
+        """Return where a new `commondir` would send git to other hooks and another config.
+
+        Git never makes one beside a repository's own config, and no mount can bar a free name.
+        """
+        configs = (path for path in self.protected if "/.git/" in path and path.endswith("/config"))
+        beside = (f"{os.path.dirname(path)}/commondir" for path in configs)
+        return [path for path in beside if not os.path.lexists(path)]
+
 
 class Planner:
     """Makes one session's layouts. Files come and go, so each program gets a fresh one."""
 
-    def __init__(self, grant: Grant, settings: SandboxSettings, *, protects: bool = True) -> None:
-        """Without `protects`, it does not seek protected files that the back end cannot guard."""
+    def __init__(self, grant: Grant, settings: SandboxSettings) -> None:
         self._grant = grant
         self._workspaces = [grant.workspace, *filter(None, [grant.origin])]
         self._private = [os.path.realpath(os.path.expanduser("~")), "/tmp", *self._workspaces]
         self._finders: dict[tuple[tuple[str, ...], bool], Finder] = {}
         self._protected = Finder(
-            PROTECTED if protects else (),
+            PROTECTED,
             forbids=True,
             skip=_BULK,
             budget=PROTECTED_FOLDERS,
@@ -93,7 +102,8 @@ class Planner:
         ]
         self._secrets = [path for path in self._secrets if not within(path, "/proc")]
 
-    def layout(self) -> Layout:
+    def layout(self, *, protects: bool = True) -> Layout:
+        """Without `protects`, do not seek protected files that the back end cannot guard."""
         grant = self._grant
         venv = toolchains.find_venv(self._workspaces)
         needed = self._toolchains + self._linked(toolchains.venv_needs(venv) if venv else ())
@@ -105,7 +115,7 @@ class Planner:
         if not grant.paths_limited:
             for workspace in self._workspaces:
                 needed += self._linked(toolchains.git_folders(workspace))
-        writable = self._writable(own)
+        writable = self._writable()
         if grant.workspace in writable and not (grant.paths_limited or grant.throwaway):
             writable += self._for_commits(writable)
         caches = {name: at for name, at in self._caches.items() if not inside_any(at, readable)}
@@ -116,7 +126,8 @@ class Planner:
         needed = [path for path in needed if not inside_any(path, hidden)]
         caches = {name: path for name, path in caches.items() if not inside_any(path, hidden)}
         readable = [path for path in outermost(readable) if not inside_any(path, hidden)]
-        protected = [path for path in self._guarded(writable) if not inside_any(path, hidden)]
+        guarded = self._guarded(writable, protects)
+        protected = [path for path in guarded if not inside_any(path, hidden)]
         writable = [path for path in writable if not inside_any(path, hidden + protected)]
         shown = [*self._system, *needed, *caches.values(), *readable]
         return Layout(
@@ -149,7 +160,11 @@ class Planner:
                 found += self._finder(absolute, forbids=True).find(root, anchored=True)
         return _forbidden(found)
 
-    def _writable(self, readable: list[str]) -> list[str]:
+    def close(self) -> None:
+        """Drop the searches, and with them the kernel's watches."""
+        self._finders.clear()
+
+    def _writable(self) -> list[str]:
         grant = self._grant
         if grant.read_only and not grant.throwaway:
             return []
@@ -172,14 +187,14 @@ class Planner:
                 self._once_protected.update(self._finder(_IN_GIT, forbids=True).find(path))
         return outside
 
-    def _guarded(self, writable: list[str]) -> list[str]:
+    def _guarded(self, writable: list[str], protects: bool) -> list[str]:
         if not writable:
             return []
         grant = self._grant
         found = [grant.origin] if grant.origin else []
         for rule in grant.protect:
             found += self._expand(grant, rule.pattern, forbids=True)
-        for root in writable:
+        for root in writable if protects else ():
             found += self._protected.find(root)
             if within(root, f"{grant.workspace}/.git"):
                 found += self._protected.find(grant.workspace)

@@ -107,7 +107,10 @@ class PlainSandbox:
         try:
             await asyncio.gather(*map(self.stop, list(self._processes)))
         finally:
-            await asyncio.to_thread(remove_folder, self.scratch)
+            await asyncio.to_thread(self._clean_up)
+
+    def _clean_up(self) -> None:
+        remove_folder(self.scratch)
 
     async def _prepare(self, argv: Sequence[str], cwd: str) -> tuple[Launch, dict[str, str]]:
         grant = self._grant

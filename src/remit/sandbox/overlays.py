@@ -11,7 +11,7 @@ from asyncio.subprocess import DEVNULL
 
 from remit.sandbox import usage
 from remit.sandbox.backend import python_script
-from remit.sandbox.landlock import system_call
+from remit.sandbox.kernel import system_call
 
 _FSCONFIG, _RECONFIGURE = 431, 7
 # One message carries at most 253 descriptors.

@@ -12,7 +12,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import suppress
 
-from remit.sandbox.finder import inside_any, within
+from remit.sandbox.paths import inside_any, within
 
 # Owned by root, and no place for a service's socket.
 SYSTEM = ("/usr", "/etc", "/sys", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/nix/store")
