@@ -99,10 +99,12 @@ async def test_an_unknown_profile_is_an_error(under):
         await under(None, name="explorr")
 
 
-async def test_an_unlisted_tool_is_refused_before_its_body_runs(under, plugin):
-    result = await under("tools: [read]", ("launch", {}))
+async def test_an_unlisted_tool_never_runs_and_a_hook_can_deny(under, workspace, plugin):
+    write(workspace / "draft.txt", "unpublished")
+    result = await under("tools: [read]", ("launch", {}), ("file_read", {"path": "draft.txt"}))
     assert set(result.offered) == READ_TOOLS
     assert "Refused" in result.replies[0].text
+    assert "drafts are private" in result.replies[1].text
     assert not plugin.with_name("launched").exists()
 
 
@@ -130,30 +132,23 @@ async def test_search_neither_finds_nor_runs_a_denied_tool(under, plugin):
     assert not plugin.with_name("launched").exists()
 
 
-async def test_paths_hide_and_protected_files_hold(under, workspace, tmp_path):
+async def test_paths_protected_files_and_approvals_hold(under, workspace, tmp_path):
     write(workspace / "app/.env", "TOKEN=dummy-secret")
     (workspace / "link").symlink_to(write(tmp_path / "outside.txt", "dummy-secret"))
     result = await under(
-        "tools: [read, save]\npaths: {hide: [.env]}",
+        "tools: [read, save]\npaths: {hide: [.env]}\nbehavior: {confirm_writes: true}",
         ("file_read", {"path": "app/.env"}),
         ("file_read", {"path": "link"}),
         ("file_write", {"path": ".remit/profiles/limited.md", "content": "x"}),
         ("file_search", {"pattern": "dummy"}),
+        WRITE,
     )
     assert [reply.is_error for reply in result.replies[:3]] == [True] * 3
     assert not any("dummy-secret" in reply.text for reply in result.replies)
+    assert "protected files" in result.replies[2].text
     assert not (workspace / ".remit").exists()
-
-
-async def test_a_hook_can_deny(under, workspace, plugin):
-    write(workspace / "draft.txt", "unpublished")
-    result = await under("tools: [read]", ("file_read", {"path": "draft.txt"}))
-    assert "drafts are private" in result.replies[0].text
-
-
-async def test_with_nobody_to_approve_the_answer_is_no(under, workspace):
-    result = await under("tools: [save]\nbehavior: {confirm_writes: true}", WRITE)
-    assert "confirm_writes" in result.replies[0].text
+    # Nobody is there to approve it.
+    assert "confirm_writes" in result.replies[4].text
     assert not (workspace / "made.txt").exists()
 
 
