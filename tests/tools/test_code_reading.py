@@ -123,10 +123,23 @@ async def test_names_may_be_qualified_or_shared(g, workspace):
     assert "Give a name" in await failure(g, "code_explain", symbol="--files")
 
 
-async def test_the_definition_is_found_among_more_users_than_are_parsed(g, workspace):
-    write(workspace, {f"a{n}.py": "log()\n" for n in range(1010)} | {"z.py": "def log(): pass\n"})
+async def test_among_more_files_than_are_parsed_the_telling_ones_are(g, workspace, monkeypatch):
+    monkeypatch.setattr(code_source, "MAX_FILES", 120)
+    common = "class C:\n    def start(self): log()\n"
+    last = "def log(): pass\nclass Z:\n    def start(self): pass\n"
+    files = {"y.js": "class Y { start() {} }\n", "z.py": last, "zz.py": "c.start()\n"}
+    write(workspace, {f"a{n}.py": common for n in range(150)} | files)
     text = await ok(g, "code_explain", symbol="log")
-    assert text.startswith("z.py:1-1 log") and "1,000 of the 1,011 files" in text
+    assert text.startswith("z.py:1-1 log") and "100 of the 151 files" in text
+    assert "zz.py:1: c.start()" in await ok(g, "code_explain", symbol="start")
+    assert (await ok(g, "code_explain", symbol="Z.start")).startswith("z.py:3-3 Z.start")
+    assert (await ok(g, "code_explain", symbol="Y.start")).startswith("y.js:1-1 Y.start")
+
+
+async def test_a_name_may_start_with_a_sign(g, workspace):
+    write(workspace, {"a.js": "class A { #own() {} }\nfunction $get(a) { a.#own(); }\n"})
+    assert "a.js:2 in $get" in await ok(g, "code_explain", symbol="A.#own")
+    assert (await ok(g, "code_explain", symbol="$get")).startswith("a.js:2-2")
 
 
 async def test_hidden_code_is_not_seen(gate, workspace):

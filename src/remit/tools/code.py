@@ -17,7 +17,7 @@ _RUNS_PROJECT: dict[str, Any] = {"escapes": ["commands"], "timeout": 900}
 @_parsing_tool
 def code_analyze(context: CallContext, path: str = ".", offset: int = 0) -> ToolResult:
     """Outline a source file or folder: definitions, lines, complexity. Python, JS, TS, Go, Rust."""
-    from remit.tools.code_reading import outline_file, outline_folder
+    from remit.tools.code_outlining import outline_file, outline_folder
 
     real = context.readable(path)
     if is_folder(context, real):
@@ -28,7 +28,7 @@ def code_analyze(context: CallContext, path: str = ".", offset: int = 0) -> Tool
 @_parsing_tool
 def code_explain(context: CallContext, symbol: str, path: str = ".") -> ToolResult:
     """Explain a function or class: its source, docs and callers. E.g. parse or Parser.parse."""
-    from remit.tools.code_reading import explain
+    from remit.tools.code_explaining import explain
 
     return explain(context, symbol, path)
 

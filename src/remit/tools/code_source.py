@@ -4,8 +4,10 @@ import codecs
 import re
 import time
 from bisect import bisect_right
+from collections.abc import Iterable, Iterator
 from functools import cache, cached_property
 from importlib import import_module
+from itertools import islice
 
 import tree_sitter
 from msgspec import Struct
@@ -18,6 +20,9 @@ from remit.tools.fileio import open_readable
 
 MAX_BYTES = 4 << 20
 MAX_SECONDS = 5
+# One call parses no more than this.
+MAX_FILES = 1000
+MAX_CALL_SECONDS = 5
 # Queries slow down with the square of a tree's depth, so what lies deeper is not looked at.
 MAX_DEPTH = 200
 # These stand between a definition and the comment above it.
@@ -174,6 +179,19 @@ class Source:
         while inner := next((child for child in node.children if child.has_error), None):
             node = inner
         return node.start_point[0] + 1 if self._root.has_error else None
+
+
+def parse_each(context: CallContext, paths: Iterable[str]) -> Iterator[tuple[str, Source | None]]:
+    """Parse files up to one call's limit. `None` is for a file that cannot be read."""
+    deadline = time.thread_time() + MAX_CALL_SECONDS
+    for path in islice(paths, MAX_FILES):
+        try:
+            source = Source(context, path)
+        except (OSError, ToolError):
+            source = None
+        yield path, source
+        if time.thread_time() > deadline:
+            return
 
 
 def _innermost(symbol: Symbol | None, offset: int) -> Symbol | None:

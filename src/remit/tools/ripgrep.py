@@ -32,13 +32,9 @@ class Line(NamedTuple):
     is_match: bool
 
 
-def list_files(context: CallContext, root: Path, glob: Glob, regex: str = "") -> list[str]:
-    """Return the paths that match, relative to the workspace and sorted.
-
-    With a `regex`, only those of files that hold a match of it.
-    """
-    options = ["--files-with-matches", _pattern_option(regex)] if regex else ["--files"]
-    names = f"\0{_walk(context, root, glob, options)}./".split("\0./")[1:-1]
+def list_files(context: CallContext, root: Path, glob: Glob) -> list[str]:
+    """Return the paths that match, relative to the workspace and sorted."""
+    names = f"\0{_walk(context, root, glob, ['--files'])}./".split("\0./")[1:-1]
     return _visible(context, root, glob, names)
 
 
