@@ -173,6 +173,40 @@ async def test_redirects_that_lead_nowhere_are_explained(fetch, site):
     assert "not a web address" in (await fetch(site.redirect("/", "file:///notes.txt"))).text
 
 
+def refreshing(content):
+    return f'<META HTTP-EQUIV="Refresh" content="{content}"><p>stub'
+
+
+@pytest.mark.parametrize(
+    ("page", "expected"),
+    [
+        (refreshing("0; url=new?a=1&amp;b=2"), "/new?a=1&b=2\narrived"),
+        (refreshing("5;URL='/new'"), "/new\narrived"),
+        (refreshing("900; url=/new"), "stub"),
+        (refreshing("1"), "stub"),
+        (refreshing("1; url=/#top"), "stub"),
+        (refreshing("0; url=http://["), "stub"),
+        (f"<!-- {refreshing('0; url=/new')} -->kept", "kept"),
+        (f"<noscript>{refreshing('0; url=/new')}</noscript>kept", "kept"),
+    ],
+)
+async def test_a_quick_meta_refresh_to_another_page_is_followed(fetch, site, page, expected):
+    site.page("/new", "arrived")
+    assert (await fetch(site.page("/", page))).text.endswith(expected)
+
+
+async def test_a_meta_refresh_is_checked_as_a_redirect_is(web, fetch, site, other):
+    url = site.page("/", refreshing(f"0; url={other.url}"))
+    assert (await fetch(url)).refusal.rule == "private_hosts"
+    assert "stub" in (await (await web()).invoke("http_request", {"url": url})).text
+    assert other.requests == []
+    assert "stub" in (await fetch(site.page("/", refreshing("0; url=/b"), "text/plain"))).text
+    site.page("/b", refreshing("0; url=/a"))
+    assert "more than 10 times" in (await fetch(site.page("/a", refreshing("0; url=/b")))).text
+    local = site.page("/", refreshing("0; url=file:///notes.txt"))
+    assert "not a web address" in (await fetch(local)).text
+
+
 async def test_no_proxy_in_the_environment_changes_nothing(web, site, monkeypatch):
     monkeypatch.setenv("NO_PROXY", "*")
     site.page("/", "through the check")

@@ -105,9 +105,9 @@ async def web_fetch(
 
 async def _download(context: CallContext, url: str) -> "Document":
     from remit.tools.web_client import parse_url, request
-    from remit.tools.web_text import is_binary, open_document
+    from remit.tools.web_text import is_binary, meta_refresh, open_document
 
-    reply = await request(context, "GET", parse_url(url), {"Accept": _ACCEPT})
+    reply = await request(context, "GET", parse_url(url), {"Accept": _ACCEPT}, forward=meta_refresh)
     if reply.status >= 300 and is_binary(reply):
         raise ToolError(f"HTTP {reply.status} from {reply.url}")
     document: Document = await call_off_loop(open_document, reply)

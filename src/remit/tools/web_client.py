@@ -2,7 +2,7 @@
 
 import asyncio
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from urllib.parse import unquote
 
@@ -13,6 +13,7 @@ from pyreqwest.exceptions import PyreqwestError
 from pyreqwest.http import HeaderMap, Url
 from pyreqwest.proxy import ProxyBuilder
 
+from remit.core.calling import call_off_loop
 from remit.core.errors import ToolError
 from remit.core.reqwest import settle_at_exit, watch_for_cancel
 from remit.core.session import CallContext
@@ -77,8 +78,12 @@ async def request(
     body: bytes | None = None,
     *,
     configured: bool = False,
+    forward: Callable[[Reply], str] | None = None,
 ) -> Reply:
-    """Send a request and follow redirects. `configured` says that the user's settings name it."""
+    """Send a request and follow redirects. `configured` says that the user's settings name it.
+
+    `forward` finds where any other reply leads, if anywhere.
+    """
     headers = {name.lower(): value for name, value in headers.items()}
     for name in headers.keys() & _OWN_HEADERS:
         raise ToolError(f"The {name} header cannot be set.")
@@ -100,9 +105,12 @@ async def request(
             if endpoint(url) in proxy.failures:
                 raise proxy.failures[endpoint(url)]
             seconds_left -= context.loop.time() - started
-            if reply.status not in _REDIRECTS or not reply.header("location"):
+            location = reply.header("location") if reply.status in _REDIRECTS else ""
+            if forward and not location:
+                location = await call_off_loop(forward, reply)
+            if not location:
                 return reply
-            target = _follow(url, reply.header("location"))
+            target = _follow(url, location)
             if target.origin_ascii != url.origin_ascii:
                 headers = {name: headers[name] for name in headers.keys() & _HARMLESS_HEADERS}
             if (reply.status == 303 and method != "HEAD") or (

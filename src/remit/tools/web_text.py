@@ -19,6 +19,9 @@ if TYPE_CHECKING:
 MAX_HTML_BYTES = 20 << 20
 MAX_PDF_PAGE_BYTES = 10 << 20
 PDF_SECONDS = 60
+# A page that waits longer before it moves on is there to be read, as before a log-out.
+MAX_REFRESH_SECONDS = 10
+_HEAD_BYTES = 64 << 10
 _HTML_TYPES = ("text/html", "application/xhtml+xml")
 
 
@@ -63,10 +66,26 @@ def open_document(reply: Reply) -> Document:
         return Document(reply.url, "", _pdf_pages(reply.body))
     if is_binary(reply):
         raise ToolError(f"{reply.url} is {reply.media_type or 'binary data'}, not text or a PDF.")
-    unlabelled_html = not reply.media_type and decode(reply, 4096).lstrip().startswith("<")
-    if reply.media_type in _HTML_TYPES or unlabelled_html:
-        return Document(reply.url, _markdown(reply))
-    return Document(reply.url, decode(reply))
+    return Document(reply.url, _markdown(reply) if _is_html(reply) else decode(reply))
+
+
+def meta_refresh(reply: Reply) -> str:
+    """Return the address of another page that this one sends its reader on to, if any."""
+    head = decode(reply, _HEAD_BYTES) if reply.status == 200 and _is_html(reply) else ""
+    if "refresh" not in head.lower():
+        return ""
+    from w3lib.html import get_meta_refresh  # Slow to import.
+
+    seconds, address = get_meta_refresh(head, reply.url)
+    if seconds is None or address is None or seconds > MAX_REFRESH_SECONDS:
+        return ""
+    return "" if address.partition("#")[0] == reply.url.partition("#")[0] else address
+
+
+def _is_html(reply: Reply) -> bool:
+    if reply.media_type:
+        return reply.media_type in _HTML_TYPES
+    return decode(reply, 4096).lstrip().startswith("<")
 
 
 def _is_pdf(reply: Reply) -> bool:
