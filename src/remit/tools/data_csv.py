@@ -129,7 +129,7 @@ def _objects(rows: Iterator[Row], notes: list[str]) -> Iterator[bytes]:
     doubts = Doubts(start, notes)
     width, (first_name, *other_names) = len(names), start[0][2]
     first_names = (first_name, "\ufeff" + first_name)
-    blank = dict.fromkeys(names, "")
+    found: dict[str, str] = {}
     for row in chain(start[1:], rows):
         line, _, cells = row
         # Files joined end to end repeat the header, perhaps with its byte-order mark.
@@ -139,6 +139,7 @@ def _objects(rows: Iterator[Row], notes: list[str]) -> Iterator[bytes]:
         doubts.look_at(row)
         if len(cells) < width:
             doubts.note_once("Short rows were padded with empty cells", line)
+            cells = cells + [""] * (width - len(cells))
         elif len(cells) > width and "".join(cells[width:]).strip():
             advice = doubts.second_table or (
                 "Quote cells that hold the delimiter, or give csv_parse `delimiter`, `skip` or "
@@ -147,8 +148,7 @@ def _objects(rows: Iterator[Row], notes: list[str]) -> Iterator[bytes]:
             raise ToolError(
                 f"Line {line} has {len(cells)} cells, but the header has {width}. {advice}"
             )
-        found = blank.copy()
-        found.update(zip(names, cells))  # noqa: B905 (`strict` takes a tenth of the time)
+        found.update(zip(names, cells))  # noqa: B905 (any keyword makes `zip` slow)
         yield encode(found)
     doubts.finish()
 

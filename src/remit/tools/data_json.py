@@ -3,7 +3,6 @@
 import codecs
 import re
 from collections.abc import Callable, Iterable, Iterator
-from functools import partial
 from itertools import accumulate, islice
 from typing import Any, BinaryIO
 
@@ -15,13 +14,13 @@ from remit.core.errors import ToolError
 MAX_DEPTH = 200
 _CHUNK = 1 << 20
 
-# One JSON value, or the items of one array as they are read.
+# One JSON value, or the items of one array as they are read. An item is `Raw` if it is laid out
+# as the input had it, and `bytes` if it is compact.
 Document = bytes | Iterator[bytes | Raw]
 Write = Callable[[bytes], object]
 
 encode = msgspec.json.encode
 decode = msgspec.json.Decoder(float_hook=Raw).decode
-_compact = partial(msgspec.json.format, indent=-1)
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
 _ESCAPED_MARK = re.compile(rb'\\[\\"]')
 _STEPS = {ord("["): 1, ord("{"): 1, ord("]"): -1, ord("}"): -1}
@@ -115,7 +114,9 @@ def items(document: Document) -> Iterator[bytes | Raw]:
     """Give an array's items, still encoded. Any other value is one item."""
     if not isinstance(document, bytes):
         return document
-    return iter(msgspec.json.decode(document, type=list[Raw]) if is_array(document) else [document])
+    if is_array(document):
+        return iter(msgspec.json.decode(document, type=list[Raw]))
+    return iter([Raw(document)])
 
 
 def batches(values: Iterable[Any]) -> Iterator[list[Any]]:
@@ -126,19 +127,22 @@ def batches(values: Iterable[Any]) -> Iterator[list[Any]]:
 
 def write_json(document: Document, write: Write, indent: int | None = None) -> None:
     """`indent` 0 is compact. With none, each item of an array is compact on its own line."""
-    if indent is not None:
+    if indent is not None or not is_array(document):
         write(msgspec.json.format(whole(document), indent=indent or -1))
-    elif not is_array(document):
-        write(_compact(whole(document)))
     else:
         lead = b"[\n"
-        for batch in batches(items(document)):
-            write(lead + b",\n".join(map(_compact, batch)))
+        for batch in _compact_batches(document):
+            write(lead + b",\n".join(batch))
             lead = b",\n"
         write(b"[]" if lead == b"[\n" else b"\n]")
     write(b"\n")
 
 
 def write_lines(document: Document, write: Write) -> None:
+    for batch in _compact_batches(document):
+        write(b"\n".join(batch) + b"\n")
+
+
+def _compact_batches(document: Document) -> Iterator[list[bytes]]:
     for batch in batches(items(document)):
-        write(b"\n".join(map(_compact, batch)) + b"\n")
+        yield [msgspec.json.format(v, indent=-1) if type(v) is Raw else v for v in batch]

@@ -1,6 +1,5 @@
 """Tools for the system and its processes. None of them reads a process's environment."""
 
-import os
 import platform
 import signal as signals
 import time
@@ -19,8 +18,9 @@ from remit.tools.ops_report import may_name, record, table
 if TYPE_CHECKING:
     from psutil import Process
 
-# CPU use is a rate, so it takes two readings this many seconds apart.
-SAMPLE_SECONDS = 0.2
+# CPU use is a rate, so it takes two readings this many seconds apart: the least that
+# psutil advises.
+SAMPLE_SECONDS = 0.1
 _MAX_LISTED = 20
 
 
@@ -167,7 +167,7 @@ def _require_bystander(process: "Process") -> None:
     ours = [psutil.Process(), *psutil.Process().parents()]
     # A signal to one of Remit's threads would reach Remit.
     threads = {thread.id for thread in ours[0].threads()}
-    if process.pid in {1, os.getpid(), *threads, *(each.pid for each in ours)}:
+    if process.pid in {1, *threads, *(each.pid for each in ours)}:
         reason = f"process {process.pid} is Remit itself or one of its parents"
         raise Refusal(reason, "own process", BUILT_IN)
 
