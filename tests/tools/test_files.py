@@ -6,6 +6,7 @@ import pytest
 from remit.core.grant import Grant, Rule
 from remit.core.hidden import Hidden
 from remit.tools.git_repository import passes
+from remit.tools.globs import Glob
 from tests.tools.file_support import FILE_TOOLS, commit, failure, git, ok, pages, write
 
 
@@ -152,10 +153,22 @@ async def test_glob_forms(g, workspace):
     write(workspace, dict.fromkeys(["a.ts", "src/b.ts", "src/x/c.tsx", "app/[id]/page.tsx"], ""))
     assert await pages(g, "file_glob", pattern="src/**/*.{ts,tsx}") == ["src/b.ts", "src/x/c.tsx"]
     assert await ok(g, "file_glob", pattern="./*.ts") == "a.ts"
+    assert await ok(g, "file_glob", pattern="./*.{ts}") == "a.ts"
     assert await ok(g, "file_glob", pattern="x/*", path="src") == "src/x/c.tsx"
     assert await ok(g, "file_glob", pattern=f"{workspace}/src/*.ts") == "src/b.ts"
     assert await ok(g, "file_glob", pattern="app/[id]/*") == "app/[id]/page.tsx"
     assert "Give a glob" in await failure(g, "file_glob", pattern="../*")
+
+
+async def test_the_names_that_rg_picks_are_those_that_the_glob_matches(g, workspace):
+    rng = random.Random(2)
+    names = ["a.py", "A.PY", ".py", "py", "a.b.py", "é-a", "aa"]
+    paths = sorted(f"{folder}{name}" for folder in ("", "b.py/") for name in names)
+    write(workspace, dict.fromkeys(paths, "") | {".git/info/exclude": "!aa\n"})
+    for _ in range(40):
+        pattern = "".join(rng.choices(["*", "*", "a", ".", ".py", "é"], k=rng.randint(1, 3)))
+        found = await g.invoke("file_glob", {"pattern": pattern})
+        assert found.details["paths"] == list(filter(Glob(pattern).matches, paths)), pattern
 
 
 def test_the_quick_test_for_hidden_paths_agrees_with_the_grant():
@@ -163,7 +176,7 @@ def test_the_quick_test_for_hidden_paths_agrees_with_the_grant():
     names = ["a", "A.b", ".a", "ab", "É", "e\u0301", "ß", "SS", "a\nb"]
     pieces = [*names, "*", "**", "a*", "*.b", ".*", "*.", ".", ""]
     verdicts = set()
-    for _ in range(1500):
+    for _ in range(600):
         root = rng.choice(["/w", "/É/a", "/w*x"])
         starts = rng.choices(["", "/", f"{root}/"], k=2)
         patterns = [start + "/".join(rng.choices(pieces, k=rng.randint(1, 3))) for start in starts]

@@ -1,4 +1,5 @@
 import os
+import subprocess
 
 import pytest
 
@@ -39,6 +40,7 @@ async def test_a_read_only_profile_reads_everything_and_changes_nothing(gate, re
     assert "Go on\n\nA body." in shown and "-two\n+2" in shown and "vault" not in shown
     assert "+hello" in await ok(g, "git_show", rev="HEAD~")
     assert await ok(g, "git_show", rev="HEAD~:src/app.py") == "one\ntwo"
+    assert "is a folder" in await failure(g, "git_show", rev="HEAD:src")
     assert (repository / ".git/index").read_bytes() == index
 
 
@@ -49,6 +51,7 @@ async def test_log(gate, repository):
     assert await ok(g, "git_log", path="README") == rows[1]
     assert await ok(g, "git_log", grep="a BODY") == rows[0]
     assert await ok(g, "git_log", rev="HEAD~..main") == rows[0]
+    assert "Did you mean 'README'?" in await ok(g, "git_log", path="REDME")
     assert "bad revision 'nope'" in await failure(g, "git_log", rev="nope")
 
 
@@ -286,9 +289,13 @@ async def test_a_commit_concludes_a_merge(gate, repository, resolution, paths):
     commit(repository, "Side", {"README": "theirs\n"})
     git(repository, "switch", "-q", "main")
     commit(repository, "Main", {"README": "ours\n"})
-    git(repository, "merge", "--no-commit", "--strategy=ours", "side")
+    assert subprocess.run(["git", "merge", "side"], cwd=repository).returncode == 1
+    g = await gate(tools=GIT)
+    assert "conflict markers" in await failure(g, "git_commit", message="Merge", paths=["."])
     write(repository, {"README": resolution})
-    await ok(await gate(tools=GIT), "git_commit", message="Merge", paths=paths)
+    if not paths:
+        git(repository, "add", "README")
+    await ok(g, "git_commit", message="Merge", paths=paths)
     assert git(repository, "rev-parse", "HEAD^2") == git(repository, "rev-parse", "side")
     assert git(repository, "show", "HEAD:README") == resolution
 

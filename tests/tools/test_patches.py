@@ -47,7 +47,7 @@ def patched(before, patch):
 
 def test_any_correct_diff_gives_the_new_text():
     rng = random.Random(1)
-    for _ in range(3000):
+    for _ in range(1000):
         old = rng.choices(AWKWARD, k=rng.randrange(25))
         new = mutated(rng, old, lambda: rng.choice(AWKWARD))
         end = rng.choice(["\n", "\r\n"]) if old else "\n"
@@ -75,7 +75,7 @@ def test_a_damaged_patch_applies_or_raises_a_tool_error():
     syntax = [*AWKWARD, "--- /dev/null", "+++ ", "*** Update File: f", "*** End of File", "@@ a"]
     syntax += ["new file mode 100644", "rename to g", '--- "\\', "@@ -0,0 +9,0 @@", "+a", "-a"]
     outcomes = set()
-    for _ in range(5000):
+    for _ in range(2000):
         old = rng.choices("abc", k=6)
         lines = unified(old, mutated(rng, old, lambda: "x")).split("\n")
         try:

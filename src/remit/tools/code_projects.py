@@ -12,7 +12,7 @@ import msgspec
 from remit.core.errors import ToolError
 from remit.core.session import CallContext
 from remit.tools.code_languages import language_of
-from remit.tools.fileio import is_folder, read_settings
+from remit.tools.fileio import is_folder, read_if_any
 
 Job = Literal["format", "lint", "test"]
 _PYTHON_FILES = (
@@ -42,10 +42,10 @@ class Project:
     def text(self, *names: str) -> str:
         """Join the files of these names, here and in the workspace's folders above."""
         paths = (folder / name for folder in self._folders for name in names)
-        return "\n".join(read_settings(self._context, path) for path in paths)
+        return "\n".join(read_if_any(self._context, path) for path in paths)
 
     def read(self, name: str) -> str:
-        return read_settings(self._context, self.root / name)
+        return read_if_any(self._context, self.root / name)
 
     def has(self, *names: str) -> bool:
         return any(os.path.exists(folder / name) for folder in self._folders for name in names)

@@ -123,8 +123,8 @@ def open_readable(context: CallContext, path: str | Path) -> BinaryIO:
     return os.fdopen(descriptor, "rb")
 
 
-def read_settings(context: CallContext, path: str | Path) -> str:
-    """Return the text of a small file that a project may have. If it cannot be read, nothing."""
+def read_if_any(context: CallContext, path: str | Path) -> str:
+    """Return the first megabyte of a file as text, or nothing if it cannot be read."""
     # Asked first, since explaining a missing file takes a listing of its folder.
     if os.path.isfile(path):
         with suppress(OSError, ToolError), open_readable(context, path) as file:
@@ -264,7 +264,7 @@ _Ignores = tuple[str, "GitIgnoreSpec"]
 
 
 def _read_ignores(context: CallContext, prefix: str, name: str) -> list[_Ignores]:
-    if not (lines := read_settings(context, prefix + name).splitlines()):
+    if not (lines := read_if_any(context, prefix + name).splitlines()):
         return []
     from pathspec import GitIgnoreSpec
 

@@ -10,7 +10,7 @@ from typing import Any
 from remit.core.errors import ToolError
 from remit.core.session import CallContext
 from remit.core.tool import Needs, Tool, ToolResult, path_arguments, tool
-from remit.tools.fileio import not_found, status
+from remit.tools.fileio import not_found, read_if_any, status
 from remit.tools.git_repository import (
     Change,
     NoCommits,
@@ -90,7 +90,7 @@ async def _changes(
     if len(rows) < len(changes):
         heading = [*heading, "[Paths that this profile may not read are left out.]"]
     if not rows:
-        rows = [_unchanged(context, repository)]
+        rows = [_none(context, repository, "changes")]
     elif len(rows) > MAX_PATCHED_FILES and not names_only:
         rows.insert(0, f"[{len(rows):,} files changed. For a patch give a narrower path.]")
     elif not names_only:
@@ -98,11 +98,11 @@ async def _changes(
     return page(context, heading + rows, offset, advice)
 
 
-def _unchanged(context: CallContext, repository: Repository) -> str:
+def _none(context: CallContext, repository: Repository, things: str) -> str:
     """To git, a misspelt path is one that has not changed."""
     if status(real := repository.top / repository.name):
-        return "[No changes.]"
-    return f"[No changes. {not_found(context, real)}]"
+        return f"[No {things}.]"
+    return f"[No {things}. {not_found(context, real)}]"
 
 
 def _lines(text: str) -> list[str]:
@@ -134,7 +134,7 @@ async def git_log(
     rows = fit(context, (clip(row, 300) for row in commits[:limit]))
     if len(rows) < len(commits):
         rows.append(f"[For more use offset={offset + len(rows)}.]")
-    return "\n".join(rows) or "[No commits.]"
+    return "\n".join(rows) or _none(context, repository, "commits")
 
 
 def _show_needs(arguments: dict[str, Any]) -> Needs:
@@ -155,7 +155,10 @@ async def git_show(
     commit = commit_name(revision)
     async with Repository(context, file or path) as repository:
         if file:
-            text = await repository.run("cat-file", "blob", f"{commit}:./{repository.name}")
+            version = f"{commit}:./{repository.name}"
+            if await repository.run("cat-file", "-t", version) != "blob\n":
+                raise ToolError(f"{file} is a folder at {revision}. Name a file in it.")
+            text = (await repository.run("cat-file", "blob", version)).removeprefix("\ufeff")
             if "\0" in text:
                 raise ToolError(f"{file} is binary at {revision}.")
             return page(context, _lines(text), offset) or "[The file is empty.]"
@@ -251,6 +254,9 @@ async def _commit_paths(
             raise not_found(context, repository.top / name)
     barred = _barred(context, repository, changes)
     chosen = {change.name for change in changes} - barred
+    for name in sorted(chosen & {c.name for c in changes if c.code in ("UU", "AA")}):
+        if re.search("^<{7} ", read_if_any(context, repository.prefix + name), re.M):
+            raise ToolError(f"{repository.shown(name)} still has conflict markers.")
     # Staging a name again would undo `git rm --cached` of a file that is now ignored.
     if unstaged := [c.name for c in changes if c.name in chosen and c.code[1] != " "]:
         stage = ("update-index", "--add", "--remove", "--replace", "-z", "--stdin")

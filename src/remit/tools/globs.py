@@ -37,7 +37,8 @@ def _any_of(names: tuple[str, ...]) -> re.Pattern[str]:
 
 
 def _expand(pattern: str) -> list[str]:
-    done, pending = [], [pattern]
+    # Other braces with no comma are part of a name, such as `{{project}}`.
+    done, pending = [], [re.sub(r"(?<=\*\.)\{(\w+)\}$", r"\1", pattern)]
     while pending:
         text = pending.pop()
         if group := _BRACES.search(text):
