@@ -68,6 +68,18 @@ async def test_the_query_of_an_address_stays_at_its_end(settings):
     assert server.paths == ["/v1/chat/completions?api-version=1"]
 
 
+async def test_models_share_connections_only_when_they_share_a_key(settings, monkeypatch):
+    with ModelServer(["Hi."] * 3) as server:
+        monkeypatch.setenv("OPENAI_BASE_URL", server.url)
+        clients = []
+        for key in ("first", "second", "first"):
+            monkeypatch.setenv("OPENAI_API_KEY", key)
+            await ask(model := open_model("openai:x", settings))
+            assert server.headers[-1]["authorization"] == f"Bearer {key}"
+            clients.append(model.transport._client)
+    assert clients[0] is clients[2] is not clients[1]
+
+
 def test_the_window_is_guessed_unless_it_is_set(settings, monkeypatch):
     monkeypatch.setenv("OPENROUTER_API_KEY", KEY)
     monkeypatch.setenv("OLLAMA_CONTEXT_LENGTH", "32000")

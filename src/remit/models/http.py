@@ -1,8 +1,9 @@
 """Post a request over HTTP and stream its reply to a reader."""
 
+import os
 from collections.abc import Callable
 from datetime import timedelta
-from functools import cached_property
+from functools import cached_property, lru_cache
 from urllib.parse import urlsplit
 
 from pyreqwest.client import Client, ClientBuilder
@@ -34,24 +35,16 @@ class HttpTransport:
         except ValueError as error:
             raise ConfigError(f"The model's address, {self._host}, is not valid: {error}") from None
         self._loopback = parts.hostname in ("localhost", "127.0.0.1", "::1")
-        self._headers = {**headers, "content-type": "application/json"}
+        self._headers = (*headers.items(), ("content-type", "application/json"))
         self._secrets = (key, parts.password)
         self._key_variable = key_variable
         self._timeout = limits.timeout()
 
     @cached_property
     def _client(self) -> Client:
-        settle_at_exit()
-        builder = (
-            ClientBuilder()
-            .user_agent("remit")
-            .default_headers(self._headers)
-            # A redirect would carry the key to another host.
-            .follow_redirects(False)
-            .connect_timeout(timedelta(seconds=min(_CONNECT_SECONDS, self._timeout)))
-            .read_timeout(timedelta(seconds=self._timeout))
-        )
-        return (builder.no_proxy() if self._loopback else builder).build()
+        names = [n for n in os.environ if n.upper().endswith("_PROXY") or n.startswith("SSL_CERT_")]
+        environment = tuple((name, os.environ[name]) for name in names)
+        return _shared_client(self._headers, self._timeout, self._loopback, environment)
 
     async def send(self, body: bytes, reader: Reader, *, again: bool = True) -> None:
         response, check_cancel = None, watch_for_cancel()
@@ -100,6 +93,27 @@ class HttpTransport:
 
     def redact(self, text: str) -> str:
         return redact(text, self._secrets)
+
+
+@lru_cache(maxsize=16)
+def _shared_client(
+    headers: tuple[tuple[str, str], ...], timeout: float, direct: bool, _environment: object
+) -> Client:
+    """A new client loads the root certificates and connects anew, so alike models share one.
+
+    It reads its proxies and certificates from the environment, which is why that is in the key.
+    """
+    settle_at_exit()
+    builder = (
+        ClientBuilder()
+        .user_agent("remit")
+        .default_headers(headers)
+        # A redirect would carry the key to another host.
+        .follow_redirects(False)
+        .connect_timeout(timedelta(seconds=min(_CONNECT_SECONDS, timeout)))
+        .read_timeout(timedelta(seconds=timeout))
+    )
+    return (builder.no_proxy() if direct else builder).build()
 
 
 async def _read(response: Response, reader: Reader, check_cancel: Callable[[], None]) -> None:

@@ -176,6 +176,8 @@ def _modern(node: Schema) -> Schema:
 
 
 def _type(value: Any) -> Schema:
+    if isinstance(value, str) and value in _TYPES:
+        return {"type": value}
     names = [str(name).lower() for name in (value if isinstance(value, list) else [value])]
     names = list(dict.fromkeys(_TYPE_ALIASES.get(name, name) for name in names))
     if not names or not _TYPES.issuperset(names):
