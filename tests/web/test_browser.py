@@ -3,7 +3,6 @@
 import io
 import re
 import socket
-import zlib
 
 import PIL.Image
 import psutil
@@ -112,13 +111,9 @@ async def test_mistakes_name_their_cause_and_the_browser_goes_on(browser, site, 
 async def test_a_page_past_a_limit_is_refused(browser, site, monkeypatch):
     monkeypatch.setattr(browser_chromium, "MAX_PAGE_MB", 400)
     monkeypatch.setattr(browser_window, "MAX_ELEMENTS", 100)
-    packer = zlib.compressobj(wbits=31)
-    start, more = (
-        packer.compress(b"word " * 2**18) + packer.flush(zlib.Z_FULL_FLUSH) for _ in "ab"
-    )
-    bomb = site.page("/bomb", start + more * 1000, headers={"Content-Encoding": "gzip"})
+    greedy = "<script>for (a = [];;) a.length < 100 && a.push(new Uint8Array(1e7).fill(1))</script>"
     do = await browser()
-    assert "MB of memory" in await do("navigate", url=bomb)
+    assert "MB of memory" in await do("navigate", url=site.page("/greedy", greedy))
     assert "limit of 100 elements" in await do("navigate", url=site.page("/", "<p>x" * 100))
     assert "small" in await do("navigate", url=site.page("/", "small"))
 

@@ -13,7 +13,8 @@ from remit.core.errors import ToolError
 from remit.core.events import Notice
 from remit.core.session import Session
 
-MAX_PAGE_MB = 2048
+# A page with as many elements as can be read takes about two thirds of this.
+MAX_PAGE_MB = 1024
 FLAGS = (
     "--disable-background-networking",
     "--disable-component-update",
@@ -85,7 +86,7 @@ async def _limit_memory(browser: Browser) -> None:
     with suppress(Error):
         devtools = await browser.new_browser_cdp_session()
         while True:
-            await asyncio.sleep(0.5)
+            await asyncio.sleep(0.25)
             for found in (await devtools.send("SystemInfo.getProcessInfo"))["processInfo"]:
                 with suppress(psutil.Error):
                     process = psutil.Process(found["id"])
