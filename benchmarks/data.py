@@ -58,7 +58,9 @@ CALLS = [
     (
         "regex_match",
         {"path": "in.csv", "pattern": r"user(\d+7)@", "save_to": "out.json"},
-        r"json.dumps(re.findall(r'user(\d+7)@', open('in.csv').read()))",
+        r"find = re.compile(r'user(\d+7)@').finditer; lines = enumerate(open('in.csv'), 1);"
+        "found = [{'line': n, 'match': m[0], 'groups': m.groups()} for n, line in lines "
+        "for m in find(line)]; open('out.json', 'w').write(json.dumps(found))",
     ),
     (
         "regex_replace",

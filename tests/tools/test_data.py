@@ -102,6 +102,8 @@ async def test_csv_as_spreadsheets_save_it(run, workspace, content, options):
         ("json_parse", b"[" * 100_000, "200 levels"),
         ("yaml_parse", b"[" * 100_000, "200 levels"),
         ("yaml_parse", b"a:\n\tb: 1", "line 2: YAML is indented with spaces"),
+        ("yaml_parse", b"```yaml\na: 1\n```", "Markdown fence"),
+        ("yaml_parse", "a:\xa01\nb: 2".encode(), "Line 1 has a no-break space"),
         ("yaml_parse", b"a: 1\na: 2", "line 2: the key 'a' appears twice"),
         ("yaml_parse", b"a: &a [*a]", "inside itself"),
         ("yaml_parse", b"a: {{ x }}", "Quote values"),

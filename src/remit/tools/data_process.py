@@ -98,7 +98,7 @@ class Workers:
                 *(sys.executable, "-I", "-S", "-c", _START),
                 *map(str, (self._megabytes << 20, SECONDS + 10)),
                 *map(os.path.abspath, [*folders, str(Path(__file__).parents[2])]),
-                stdin=theirs,
+                stdin=theirs.fileno(),
                 stdout=PIPE,
                 stderr=PIPE,
                 # A reply is one line, however much a result may hold.

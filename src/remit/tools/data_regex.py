@@ -59,7 +59,7 @@ class Search:
             for number in groups:
                 start, end = match.span(number)
                 texts.append(data[start:end].decode("utf-8", "replace") if start >= 0 else None)
-            found = {"line": line, "match": texts[0]}
+            found: dict[str, Any] = {"line": line, "match": texts[0]}
             if self._names:
                 found["named"] = {name: texts[number] for name, number in self._names.items()}
             if len(texts) - 1 > len(self._names):

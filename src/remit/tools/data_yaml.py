@@ -37,23 +37,13 @@ _AMBIGUOUS = re.compile(r"[-+.]?[\d.]|(|~|null|true|false|yes|no|on|off|y|n|<<|=
 def read_yaml(file: BinaryIO, notes: list[str], *, in_place: bool = False) -> bytes:
     """Several documents become an array."""
     data = data_json.read_utf8(file)
-    parser = yaml.CBaseLoader(data)
-    try:
-        documents = _Builder(parser, ALIAS_ALLOWANCE + 10 * len(data)).documents()
-    except yaml.MarkedYAMLError as error:
-        if "nesting depth" in (error.problem or ""):
-            raise data_json.too_deep() from None
-        line = error.problem_mark.line if error.problem_mark else 0
-        problem = " ".join(filter(None, (error.problem, error.context)))
-        near = b"".join(data.split(b"\n", line + 1)[line : line + 1])[:60].decode(errors="ignore")
-        if re.match(r" *\t", near):
-            problem = "YAML is indented with spaces, not tabs"
-        raise ToolError(f"Invalid YAML at line {line + 1}: {problem}. Near: {near!r}") from None
-    except yaml.YAMLError as error:
-        raise ToolError(f"Invalid YAML: {' '.join(str(error).split())}") from None
-    if pasted := re.search(rb"(?m)^[ -]*[\w.-]+:\xc2\xa0", data):
+    if b"\xa0" in data and (pasted := re.search(rb"(?m)^[ -]*[\w.-]+:\xc2\xa0", data)):
         line = data.count(b"\n", 0, pasted.start()) + 1
         notes.append(f"Line {line} has a no-break space after its colon, so it is text, not a key.")
+    try:
+        documents = _Builder(yaml.CBaseLoader(data), ALIAS_ALLOWANCE + 10 * len(data)).documents()
+    except yaml.YAMLError as error:
+        raise ToolError(" ".join([_describe(error, data), *notes])) from None
     if in_place and (lost := _lost_in_rewriting(data, len(documents))):
         raise ToolError(
             f"Rewriting the file would lose {lost}. Use file_edit, or save to another path."
@@ -64,6 +54,21 @@ def read_yaml(file: BinaryIO, notes: list[str], *, in_place: bool = False) -> by
     # Aliases can nest values deeper than the text does.
     data_json.check_depth(encoded)
     return encoded
+
+
+def _describe(error: yaml.YAMLError, data: bytes) -> str:
+    if not isinstance(error, yaml.MarkedYAMLError):
+        return f"Invalid YAML: {' '.join(str(error).split())}"
+    if "nesting depth" in (error.problem or ""):
+        return str(data_json.too_deep())
+    line = error.problem_mark.line if error.problem_mark else 0
+    problem = " ".join(filter(None, (error.problem, error.context)))
+    near = b"".join(data.split(b"\n", line + 1)[line : line + 1])[:60].decode(errors="ignore")
+    if re.match(r" *\t", near):
+        problem = "YAML is indented with spaces, not tabs"
+    elif near.startswith("```"):
+        problem = "remove the Markdown fence"
+    return f"Invalid YAML at line {line + 1}: {problem}. Near: {near!r}"
 
 
 def _lost_in_rewriting(data: bytes, documents: int) -> str:
