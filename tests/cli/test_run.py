@@ -162,3 +162,9 @@ def test_an_imported_hook_runs_and_a_changed_config_is_not_passed_over(cli, work
 def test_a_misspelt_setting_in_a_table_gets_that_tables_names(cli, home):
     write(home / ".config/remit/config.toml", "[sandbox]\nmemory = 512")
     assert "no such setting. Did you mean 'memory_mb'?" in cli("profile", "list").stderr
+
+
+@pytest.mark.parametrize("closed", ["<&-", ">&-", "2>&-"])
+def test_a_closed_stream_is_no_error(workspace, closed):
+    command = f'"$0" -m remit tools call time_now {closed}'
+    assert subprocess.run(["sh", "-c", command, sys.executable]).returncode == 0

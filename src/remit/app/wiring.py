@@ -177,7 +177,7 @@ class App:
             return found
         made = await call_users(found, request, "dynamic profile")
         if not isinstance(made, Profile):
-            raise ConfigError(f"A dynamic profile must return a Profile, not {made!r}.")
+            raise ConfigError(f"A dynamic profile must return a Profile, not {type(made).__name__}.")
         return made
 
     async def tools_by_id(self, grant: Grant) -> list[Tool]:

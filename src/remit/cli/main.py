@@ -53,6 +53,10 @@ def remit() -> None:
 def main() -> None:
     # Start-up makes many objects and frees none, so collecting during it is wasted time.
     gc.set_threshold(50_000)
+    # Python has `None` for a stream that the caller closed.
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:
+            setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115
     try:
         # Without standalone mode, click would report Ctrl-C as a failure with status 1.
         status = remit.main(prog_name="remit", standalone_mode=False)

@@ -80,7 +80,7 @@ def run(
 
 
 def _piped_input(has_prompt: bool) -> str:
-    if sys.stdin is None or sys.stdin.isatty():
+    if sys.stdin.isatty():
         return ""
     # Some launchers leave a socket open as stdin, and never write to it.
     if has_prompt and stat.S_ISSOCK(os.fstat(sys.stdin.fileno()).st_mode):

@@ -26,6 +26,8 @@ PROTECTED = (
     "**/.git/**/config.worktree",
     "**/.git/**/commondir",
 )
+# Each has a plain name after its `**`, which rules out most paths at once.
+_PROTECTED = [pattern.split("/") for pattern in PROTECTED]
 BUILT_IN = "built into Remit"
 
 
@@ -122,9 +124,8 @@ class Grant(Struct, frozen=True, kw_only=True):
 
     def check_read(self, real_path: str) -> None:
         """Raise `Refusal` unless the path, absolute and free of symlinks, may be read."""
-        for rule in self.hide:
-            if self._covers(fold(rule.pattern), fold(real_path), fold(self.workspace)):
-                raise Refusal(f"{self.relative(real_path)} is hidden", "paths.hide", rule.source)
+        if source := self._forbidden_by(self.hide, real_path):
+            raise Refusal(f"{self.relative(real_path)} is hidden", "paths.hide", source)
         self._check_within(self.read, real_path, "read")
 
     def check_write(self, real_path: str) -> None:
@@ -140,14 +141,12 @@ class Grant(Struct, frozen=True, kw_only=True):
 
     def protected_by(self, real_path: str) -> str:
         """Return the source of the rule that protects a path, or nothing."""
-        path, workspace = fold(real_path), fold(self.workspace)
         # A workspace may itself lie in such a folder, as other agents' worktrees do.
         names = _split(fold(self.relative(real_path)))
         # A `.git` file points git at another folder's hooks and config.
-        if names[-1:] == [".git"] or any(covers(_split(p), names) for p in PROTECTED):
+        if names[-1:] == [".git"] or any(p[1] in names and covers(p, names) for p in _PROTECTED):
             return BUILT_IN
-        found = (r for r in self.protect if self._covers(fold(r.pattern), path, workspace))
-        return next((rule.source for rule in found), "")
+        return self._forbidden_by(self.protect, real_path)
 
     def check_host(self, host: str, port: int) -> None:
         """Raise `Refusal` unless `no_network` and `hosts` let a connection through."""
@@ -169,6 +168,11 @@ class Grant(Struct, frozen=True, kw_only=True):
         if real_path == self.workspace:
             return "."
         return real_path.removeprefix(self.workspace.rstrip("/") + "/")
+
+    def _forbidden_by(self, rules: tuple[Rule, ...], real_path: str) -> str:
+        path, workspace = fold(real_path), fold(self.workspace)
+        found = (rule for rule in rules if self._covers(fold(rule.pattern), path, workspace))
+        return next((rule.source for rule in found), "")
 
     def _check_within(self, lists: tuple[Allowlist, ...], real_path: str, access: str) -> None:
         for allowed in lists:
@@ -196,4 +200,4 @@ def _split(path: str) -> list[str]:
 
 def fold(path: str) -> str:
     """Some file systems ignore case and Unicode form, so what forbids must ignore them too."""
-    return unicodedata.normalize("NFC", path).casefold()
+    return path.lower() if path.isascii() else unicodedata.normalize("NFC", path).casefold()

@@ -206,11 +206,12 @@ class CallContext:
         self.grant.check_write(real)
         return Path(real)
 
-    def changed(self, path: str | Path) -> None:
-        """Put a file that the tool wrote, moved or deleted on the receipt."""
-        name = self.grant.relative(str(path))
-        if name not in self.session.receipt.files_changed:
-            self.session.receipt.files_changed.append(name)
+    def changed(self, *paths: str | Path) -> None:
+        """Put files that the tool wrote, moved or deleted on the receipt."""
+        files = self.session.receipt.files_changed
+        known = set(files)
+        names = dict.fromkeys(self.grant.relative(str(path)) for path in paths)
+        files += [name for name in names if name not in known]
 
     def _real(self, path: str | Path) -> str:
         if "\0" in str(path):
