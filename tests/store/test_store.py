@@ -120,6 +120,15 @@ async def test_search_finds_what_was_said_and_keeps_up(store):
     assert await search(store, "kubernetes") == [("s", 3)]
 
 
+async def test_texts_with_every_word_come_first_and_the_rest_follow(store):
+    texts = {"all": "red kiwi " + "filler " * 200, "rare": "kiwi kiwi kiwi"}
+    for key, text in (texts | {f"n{number}": "red" for number in range(5)}).items():
+        await store.remember("ann", key, text)
+    for limit in (1, 3):
+        found = await store.search_memories("ann", "red kiwi", limit)
+        assert [memory.key for memory in found] == ["all", "rare", "n4"][:limit]
+
+
 async def test_search_indexes_more_than_a_batch(store, monkeypatch):
     monkeypatch.setattr("remit.store.sessions._BATCH", 3)
     for name in "abc":

@@ -154,7 +154,7 @@ def unindexed(connection: Connection, owner: str, workspace: str, skip: str) -> 
         f"""SELECT id FROM remit_sessions s WHERE {condition} AND id <> ? AND EXISTS (
             SELECT 1 FROM remit_entries e
             WHERE e.owner = s.owner AND e.session_id = s.id AND e.position = s.indexed)
-        ORDER BY id""",
+        ORDER BY created, id""",
         (*values, skip),
     )
     return [session_id for (session_id,) in rows.fetchall()]
