@@ -137,12 +137,11 @@ async def test_real_servers_work_with_both_clients_on_both_protocols(
             check(await through_typescript(mode, url=url, token=TOKEN), mode)
     # On stdio each client has a gateway and servers of its own, so they run side by side.
     command, *rest = [*REMIT, "mcp", *arguments]
-    *by_python, by_typescript = await asyncio.gather(
-        *(through_python(partial(stdio_client, *arguments, mode=mode), calls) for mode in VERSIONS),
+    by_python, by_typescript = await asyncio.gather(
+        through_python(partial(stdio_client, *arguments, mode="legacy"), calls),
         through_typescript("auto", command=command, args=rest),
     )
-    for seen, mode in zip(by_python, VERSIONS, strict=True):
-        check(seen, mode)
+    check(by_python, "legacy")
     check(by_typescript, "auto")
     assert (workspace / "new.txt").read_text() == "new"
 

@@ -12,6 +12,7 @@ from typing import Self
 import anyio
 from mcp import types
 from mcp.shared.message import SessionMessage
+from pydantic_core import from_json
 
 MAX_MESSAGE = 64 * 1024 * 1024
 
@@ -37,7 +38,9 @@ class MessageLines:
         while (line := await self._next_line()) is not None:
             text = line.decode(errors="replace")
             try:
-                message = types.jsonrpc_message_adapter.validate_json(text, by_name=False)
+                # `validate_json` would convert the whole line once for each kind of message.
+                document = from_json(text)
+                message = types.jsonrpc_message_adapter.validate_python(document, by_name=False)
             except ValueError:
                 if failure := await self._reject(text):
                     return failure

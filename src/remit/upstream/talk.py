@@ -7,7 +7,6 @@ from contextlib import asynccontextmanager, nullcontext
 from importlib.metadata import version
 from typing import Any
 
-import msgspec
 from mcp import Client, types
 from mcp.client.oauth import AuthorizationRequiredError, OAuthError
 from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
@@ -16,7 +15,7 @@ from pydantic import ValidationError
 
 from remit.core.errors import RemitError
 from remit.core.settings import Settings
-from remit.upstream.cache import Listed
+from remit.upstream.cache import Hints, Listed
 from remit.upstream.config import Server
 from remit.upstream.lines import MAX_MESSAGE, MessageLines
 from remit.upstream.program import Program
@@ -69,7 +68,7 @@ class Talk:
         cursor = None
         while self._client.server_capabilities.tools is not None:
             page = await self._client.list_tools(cursor=cursor)
-            tools += msgspec.convert(_plain(page)["tools"], list[Listed])
+            tools += map(_listed, page.tools)
             if not (cursor := page.next_cursor):
                 break
             if cursor in cursors or max(len(tools), len(cursors)) > MAX_TOOLS:
@@ -78,7 +77,8 @@ class Talk:
         return tools
 
     async def call(self, name: str, arguments: dict[str, Any], report: Any) -> dict[str, Any]:
-        return _plain(await self._client.call_tool(name, arguments, progress_callback=report))
+        result = await self._client.call_tool(name, arguments, progress_callback=report)
+        return result.model_dump(mode="json", by_alias=True, exclude_none=True)
 
     @staticmethod
     def never_ran(error: Exception) -> bool:
@@ -123,8 +123,10 @@ class Talk:
         return self._server.say(problem)
 
 
-def _plain(result: types.Result) -> dict[str, Any]:
-    return result.model_dump(mode="json", by_alias=True, exclude_none=True)
+def _listed(tool: types.Tool) -> Listed:
+    given = tool.annotations or types.ToolAnnotations()
+    hints = Hints(given.read_only_hint is True, given.open_world_hint is not False)
+    return Listed(tool.name, tool.input_schema, tool.description or "", hints)
 
 
 async def _repair_list(message: Any, call_next: Any) -> Any:
