@@ -7,6 +7,7 @@ extra and `npm install --prefix tests/mcp`.
 
 import json
 import os
+import shutil
 import statistics
 import subprocess
 import sys
@@ -42,7 +43,7 @@ async def main():
 
 asyncio.run(main())
 """
-PROFILE = "name = 'bench'\ndescription = 'Every MCP tool'\ntools = ['mcp::*']\ntool_budget = 0\n"
+PROFILE = "name = 'bench'\ndescription = 'Every MCP tool'\ntools = ['mcp::*']\n"
 
 
 class Client:
@@ -105,11 +106,14 @@ def medians(rounds, *measures):
     return map(statistics.median, zip(*samples, strict=True))
 
 
-def calls_and_lists(count, shared, peer):
+def bench_server(count, shared):
     listing = Path(f"tools-{count}.json").resolve()
     listing.write_text(json.dumps(definitions(count, shared)))
-    server = [sys.executable, "-S", "-c", SERVER, str(listing)]
-    clients = [Client(argv) for argv in gateways({"bench": server}, peer)]
+    return {"bench": [sys.executable, "-S", "-c", SERVER, str(listing)]}
+
+
+def calls_and_lists(count, shared, peer):
+    clients = [Client(argv) for argv in gateways(bench_server(count, shared), peer)]
 
     def lister(client):
         return lambda: client.ask("tools/list")[1]
@@ -125,6 +129,28 @@ def calls_and_lists(count, shared, peer):
     report(f"Call among {count} tools, ms", *medians(15, *map(caller, clients)), 2)
     report(f"List of {count} tools, ms", *medians(5, *map(lister, clients)), 3)
     for client in clients:
+        client.close()
+
+
+def searching(count, shared, peer):
+    """Under the default budget. Cold, the server's list is not cached, so it is asked for it."""
+    remit, _ = gateways(bench_server(count, shared), peer)
+    remit[remit.index("./bench.toml")] = "./search.toml"
+    search = {"name": "tool_search", "arguments": {"query": "say the text back"}}
+    call = {"name": "tool_call", "arguments": {"name": "bench_t0", "arguments": {"text": "hi"}}}
+    shutil.rmtree(Path.home() / ".cache/remit")
+    for cache in ("cold", "warm"):
+        began = time.perf_counter()
+        client = Client(remit)
+        assert len(client.ask("tools/list")[0]["tools"]) < 20
+        report(
+            f"{count} tools, {cache}: start to first list, ms", (time.perf_counter() - began) * 1e3
+        )
+        for kind, params in (("search", search), ("call", call)):
+            first, *later = (client.ask("tools/call", **params)[1] for _ in range(100))
+            report(f"{count} tools, {cache}: first {kind}, ms", first)
+            report(f"{count} tools, {cache}: a later {kind}, ms", statistics.median(later))
+            report(f"{count} tools, {cache}: the slowest later {kind}, ms", max(later))
         client.close()
 
 
@@ -155,12 +181,14 @@ def main():
     peer = peer_python("fastmcp", "fastmcp", peers=options.peers.resolve())
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
-        Path("bench.toml").write_text(PROFILE)
-        environment = private_home() | {"FASTMCP_TELEMETRY_MODE": "off"}
+        Path("search.toml").write_text(PROFILE)
+        Path("bench.toml").write_text(PROFILE + "tool_budget = 0\n")
+        environment = private_home() | {"FASTMCP_TELEMETRY_MODE": "off", "REMIT_EMBEDDINGS": "off"}
         os.environ.clear()
         os.environ.update(environment)
         for count in (500, 5000):
             calls_and_lists(count, shared, peer)
+        searching(5000, shared, peer)
         starts(peer)
 
 

@@ -35,8 +35,9 @@ async def server(
     env = private_home() | env | {"TOOLS": str(tools), "PORT": str(port), "REMIT_TOKEN": TOKEN}
     env |= {"MODEL": f"turns-{TURNS}", "PYTHONPATH": str(AGENTS)}
     config = Path(env["HOME"], ".config/remit/config.toml")
-    config.parent.mkdir(parents=True)
-    config.write_text('plugins = ["serve_remit"]')
+    config.parent.mkdir(parents=True, exist_ok=True)
+    with config.open("a") as file:
+        file.write('plugins = ["serve_remit"]')
     command = [sys.executable, "-m", "remit", "serve", "-p", "bench", "--port", str(port)]
     command += ["-m", f"openai:turns-{TURNS}"]
     if python:
@@ -98,6 +99,29 @@ async def load(python: Path | None, env: dict[str, str], tools: int) -> dict[str
         }
 
 
+async def growth(env: dict[str, str]) -> None:
+    """Memory must level off as runs finish. The first queued run loads DBOS."""
+
+    async def stream(http: Client) -> None:
+        assert await is_whole(http, False)
+
+    async def queue(http: Client) -> None:
+        run = await (await http.post("runs").body_json({"message": "Go."}).build().send()).json()
+        while run["status"] != "done":
+            assert run["status"] in ("queued", "running")
+            await asyncio.sleep(0.2)
+            run = await (await http.get(f"runs/{run['id']}").build().send()).json()
+
+    async with server(None, env, 2) as (http, process):
+        for kind, run, rounds in (("streams", stream, 40), ("queued runs", queue, 4)):
+            sizes = []
+            for _ in range(rounds):
+                await asyncio.gather(*(run(http) for _ in range(32)))
+                sizes.append(process.memory_info().rss / 2**20)
+            for done in (rounds // 2, rounds):
+                report(f"memory after {done * 32:,} finished {kind}, MB", sizes[done - 1])
+
+
 async def lost_streams() -> int:
     """The model answers nobody until every stream is open, and then numbers each one's deltas."""
     everyone = asyncio.Barrier(STREAMS)
@@ -143,12 +167,13 @@ async def main() -> None:
     lost = await lost_streams()
     report(f"{STREAMS} open streams of {DELTAS} deltas: failed or incomplete", lost, target=0)
     with scripted_server() as env:
+        await growth(env)
         for tools in (2, 60):
             found = [await load(python, env, tools) for python in (None, agno)]
             for key, figure, target in (
                 ("rate", f"{STREAMS} streams: turns a second", 2),
                 ("cpu", f"{STREAMS} streams: turns a CPU second", None),
-                ("mb", f"{STREAMS} streams: memory, MB", None),
+                ("mb", f"{STREAMS} streams: memory, MB", 2),
                 ("alone", f"one stream of {TURNS} turns, ms", None),
             ):
                 pair, higher = (each[key] for each in found), key in ("rate", "cpu")

@@ -1,12 +1,15 @@
 import asyncio
 import base64
+import gc
 import json
+import weakref
 
 import httpx2
 import pytest
 from fastapi import FastAPI
 
-from remit import ConfigError, Image, ModelError, Profile, dynamic_profile
+from remit import ConfigError, Image, ModelError, Profile, dynamic_profile, tool
+from remit.core.session import CallContext
 from remit.server import Host, Limits
 from remit.testing import ScriptedModel, call
 from tests.model_server import ModelServer
@@ -21,6 +24,7 @@ from tests.server.helpers import (
     results,
     serving,
     stream,
+    until,
 )
 from tests.support import write
 
@@ -236,6 +240,26 @@ async def test_what_a_dynamic_profile_raises_goes_to_the_log_alone(serve, caplog
     assert run["error"] == "The server failed. Its log has the cause."
     assert "dummy-secret" in caplog.text
     assert "Your plan has ended." in (await http.post("/chat", json={"message": "Unpaid."})).text
+
+
+async def test_nothing_of_a_finished_run_stays_in_memory(serve):
+    sessions = []
+
+    # asyncio keeps a cancelled timer for a while, and with it the call's context.
+    @tool(effects=[], timeout=None)
+    async def note(context: CallContext) -> None:
+        """Note the session."""
+        sessions.append(weakref.ref(context.session))
+
+    async def freed():
+        gc.collect()
+        return [session() for session in sessions] == [None] * 3
+
+    http = await serve([call("note"), "Done."] * 3, [Profile("p", tools=[note])], durable=True)
+    await http.post("/chat", json={"message": "Go."})
+    await stream(http, message="Go.")
+    await finished(http, (await http.post("/runs", json={"message": "Go."})).json())
+    await until(freed)
 
 
 async def test_the_host_mounts_in_another_service(workspace):
