@@ -107,6 +107,21 @@ def ranking(data, peer, cache):
     print(f"FastMCP's mean recall@10 is {their_mean:.1f}%.")
 
 
+def large_index(data, cache):
+    tools = (rows(data / "sealtools/tools.jsonl") + rows(data / "bfcl/tools.jsonl"))[:5000]
+
+    def seconds(definitions, folder, embeddings):
+        os.environ["REMIT_EMBEDDINGS"] = embeddings
+        start = time.process_time()
+        ToolIndex(definitions, cache=folder)
+        return time.process_time() - start
+
+    report("index of 5,000 tools, words alone, CPU s", seconds(tools, cache, "off"))
+    report("index of 5,000 tools, cached embeddings, CPU s", seconds(tools, cache, "on"))
+    with tempfile.TemporaryDirectory() as empty:
+        report("embedding a new tool, CPU ms", 1000 * seconds(tools[::50], empty, "on") / 100)
+
+
 def livemcp_tools(data):
     return [
         Tool(
@@ -139,6 +154,7 @@ def main():
         parser.error("--shared must name the folder that holds data/tool-search")
     data = options.shared / "data/tool-search"
     ranking(data, peer_python("fastmcp", "fastmcp", peers=options.peers.resolve()), options.cache)
+    large_index(data, options.cache)
     with tempfile.TemporaryDirectory() as home, tempfile.TemporaryDirectory() as workspace:
         os.environ.update(
             REMIT_EMBEDDINGS="off", XDG_CONFIG_HOME=home, XDG_DATA_HOME=home, XDG_CACHE_HOME=home

@@ -1,11 +1,13 @@
 """The text of a tool that ranking reads."""
 
+import re
 from typing import Any, NamedTuple
 
 from remit.search.words import spaced
 
 # Past this a description is a manual, and says little more about what the tool is for.
 _FIELD_CHARACTERS = 8000
+_NOT_ASCII = re.compile(r"[^\x00-\x7f]")
 
 
 class Document(NamedTuple):
@@ -24,7 +26,7 @@ class Document(NamedTuple):
         """Return texts to embed and average, so that details cannot drown the name and purpose."""
         name = spaced(self.name)
         # The model reads English. Names nearly always are, whatever the description is in.
-        foreign = sum(letter.isalpha() and not letter.isascii() for letter in self.description)
+        foreign = sum(map(str.isalpha, _NOT_ASCII.findall(self.description)))
         if foreign > len(self.description) / 5:
             return [name]
         purpose = f"{name}: {self.description}"

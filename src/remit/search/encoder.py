@@ -14,7 +14,7 @@ REVISION = "751bff37182d3f1213fa05d7196b954e230abad9"
 DIMENSIONS = 384
 _TOOL_TOKENS = 128
 # The model's time grows with the tokens that it reads, so this bounds a search.
-_REQUEST_TOKENS = 40
+_REQUEST_TOKENS = 24
 _MODEL_FILE = "onnx/model_quantized.onnx"
 Vector = NDArray[np.float32]
 
