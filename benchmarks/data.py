@@ -1,6 +1,6 @@
 """Time the data and ops tools on small and large inputs, beside a plain script for the same job.
 
-python -m benchmarks.data [--megabytes 100]
+python -m benchmarks.data [--megabytes 50]
 """
 
 import asyncio
@@ -119,7 +119,7 @@ async def time_calls(folder: Path, calls: list[tuple[str, dict]], label: str) ->
 
 def main() -> None:
     parser = arguments(__doc__)
-    parser.add_argument("--megabytes", type=int, default=100)
+    parser.add_argument("--megabytes", type=int, default=50)
     megabytes = parser.parse_args().megabytes
     environment = private_home()
     os.environ.clear()

@@ -181,10 +181,10 @@ def _names(start: list[Row], notes: list[str]) -> list[str]:
 def write_csv(document: Document, write: Write, notes: list[str], delimiter: str) -> None:
     """Write objects under a header of all their keys, and arrays as plain rows."""
     # The header needs every row's keys. Rows wait encoded, which takes far less memory.
-    waiting = list(map(as_array, batches(items(document))))
+    waiting = list(batches(items(document)))
     columns: dict[str, Any] = {}
     kinds = set()
-    for row in chain.from_iterable(map(decode, waiting)):
+    for row in chain.from_iterable(map(decode, map(as_array, waiting))):
         kinds.add(type(row))
         if isinstance(row, dict):
             columns.update(row)
@@ -220,7 +220,7 @@ def write_csv(document: Document, write: Write, notes: list[str], delimiter: str
     delimiter = parse_delimiter(delimiter) or ","
     if columns:
         put([columns])
-    for batch in map(decode, waiting):
+    for batch in map(decode, map(as_array, waiting)):
         put(map(row.get, columns) if dict in kinds else row for row in batch)
     if guarded:
         notes.append(f"Cells that would be formulas got a leading ': {guarded:,}.")
