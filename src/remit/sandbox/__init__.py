@@ -18,16 +18,18 @@ def open_sandbox(session: Session) -> Sandbox:
     """Raise `Refusal` rather than run a program with less than the grant demands."""
     from remit.sandbox.choose import choose
     from remit.sandbox.confined import ConfinedSandbox
+    from remit.sandbox.environment import git_identity
     from remit.sandbox.layout import Planner
     from remit.sandbox.local import PlainSandbox
 
     grant, settings = session.grant, session.services.settings
     if runs_unconfined(grant):
         return PlainSandbox(grant)
-    planner = Planner(grant, settings.sandbox)
-    backend, why_not = choose(grant, settings, planner)
+    with git_identity(grant.workspace) as identity:
+        planner = Planner(grant, settings.sandbox)
+        backend, why_not = choose(grant, settings, planner)
     if backend:
-        return ConfinedSandbox(session, backend, planner)
+        return ConfinedSandbox(session, backend, planner, identity)
     for rule, source in hard_rules(grant).items():
         raise Refusal(f"no program can run. {why_not}", rule, source)
     if settings.sandbox.in_container:

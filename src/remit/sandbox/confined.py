@@ -31,7 +31,9 @@ class Running(Struct):
 
 
 class ConfinedSandbox(PlainSandbox):
-    def __init__(self, session: Session, backend: Backend, planner: Planner) -> None:
+    def __init__(
+        self, session: Session, backend: Backend, planner: Planner, identity: dict[str, str]
+    ) -> None:
         super().__init__(session.grant)
         self.name = backend.name
         self._supervised = backend.supervised
@@ -40,7 +42,7 @@ class ConfinedSandbox(PlainSandbox):
         self._settings = settings = session.services.settings.sandbox
         self._planner = planner
         self._env = environment.base_environment(self._grant, settings, self.scratch, os.environ)
-        environment.furnish_home(self.scratch, self._grant.workspace)
+        environment.furnish_home(self.scratch, identity)
         self._running: dict[Process, Running] = {}
         self._latest: Running | None = None
         self._watch: asyncio.TimerHandle | None = None

@@ -3,9 +3,10 @@
 import os
 import re
 import subprocess
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from subprocess import DEVNULL, PIPE
 
 from remit.core.folders import xdg_home
 from remit.core.grant import Grant
@@ -143,16 +144,13 @@ def proxy_environment(grant: Grant, url: str) -> dict[str, str]:
     return env | {name.upper(): value for name, value in env.items()} | {"NODE_USE_ENV_PROXY": "1"}
 
 
-def furnish_home(scratch: Path, workspace: str) -> None:
+def furnish_home(scratch: Path, identity: Mapping[str, str]) -> None:
     """Give the private home the user's git identity. The real config may hold tokens."""
     home = scratch / "home"
     for folder in (scratch / "tmp", home, home / ".cache"):
         folder.mkdir()
-    config = xdg_home("XDG_CONFIG_HOME", ".config") / "git"
-    files = (Path.home() / ".gitconfig", config / "config")
-    has_config = "GIT_CONFIG_GLOBAL" in os.environ or any(map(os.path.exists, files))
-    settings = _git_settings(workspace) if has_config else {}
-    ignore = os.path.expanduser(settings.pop("core.excludesfile", f"{config}/ignore"))
+    settings = dict(identity)
+    ignore = os.path.expanduser(settings.pop("core.excludesfile", f"{_git_folder()}/ignore"))
     if patterns := toolchains.read_small(ignore):
         (home / ".config/git").mkdir(parents=True)
         (home / ".config/git/ignore").write_bytes(os.fsencode(patterns))
@@ -165,14 +163,32 @@ def furnish_home(scratch: Path, workspace: str) -> None:
     (home / ".gitconfig").write_bytes(os.fsencode("".join(lines)))
 
 
-def _git_settings(workspace: str) -> dict[str, str]:
-    if git := toolchains.host_program("git", workspace):
-        # In the workspace, because an identity can depend on the folder.
+@contextmanager
+def git_identity(workspace: str) -> Iterator[dict[str, str]]:
+    """Ask git for the user's settings while the block runs. The result is filled in at its end."""
+    settings: dict[str, str] = {}
+    files = (Path.home() / ".gitconfig", _git_folder() / "config")
+    has_config = "GIT_CONFIG_GLOBAL" in os.environ or any(map(os.path.exists, files))
+    asked = None
+    if has_config and (git := toolchains.host_program("git", workspace)):
         argv = [git, "config", "--global", "--includes", "-z", "--get-regexp", _GIT_SETTINGS]
-        with suppress(OSError, subprocess.TimeoutExpired):
-            done = subprocess.run(
-                argv, cwd=workspace, stdin=subprocess.DEVNULL, capture_output=True, timeout=2
+        with suppress(OSError):
+            # In the workspace, because an identity can depend on the folder.
+            asked = subprocess.Popen(
+                argv, cwd=workspace, stdin=DEVNULL, stdout=PIPE, stderr=DEVNULL
             )
-            entries = filter(None, os.fsdecode(done.stdout).split("\0"))
-            return dict(entry.partition("\n")[::2] for entry in entries)
-    return {}
+    if not asked:
+        yield settings
+        return
+    with asked:
+        try:
+            yield settings
+            with suppress(subprocess.TimeoutExpired):
+                entries = filter(None, os.fsdecode(asked.communicate(timeout=2)[0]).split("\0"))
+                settings.update(entry.partition("\n")[::2] for entry in entries)
+        finally:
+            asked.kill()
+
+
+def _git_folder() -> Path:
+    return xdg_home("XDG_CONFIG_HOME", ".config") / "git"

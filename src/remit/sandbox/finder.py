@@ -100,7 +100,7 @@ class Finder:
         while waiting:
             folder, state = waiting.popleft()
             # A partial match is always followed, so that a crowd of folders cannot mask it.
-            if state == self._start:
+            if self._budget and (state is self._start or state == self._start):
                 if visited == self._budget:
                     continue
                 visited += 1
@@ -188,4 +188,10 @@ def _spread(rests: Iterable[tuple[str, ...]]) -> State:
         while rest[:1] == ("**",):
             rest = rest[1:]
             state.add(rest)
-    return frozenset(state)
+    return _shared(frozenset(state))
+
+
+@lru_cache(1024)
+def _shared(state: State) -> State:
+    """Equal states become one object, which is far quicker to compare."""
+    return state

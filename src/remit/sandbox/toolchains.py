@@ -98,11 +98,12 @@ def toolchains(workspaces: list[str], known: list[str]) -> Iterator[str]:
         if not inside_any(venv, workspaces):
             yield from venv_needs(venv)
     yield from (os.environ[name] for name in CERTIFICATES if os.environ.get(name))
+    installations = []
     for folder in dict.fromkeys(map(os.path.normpath, os.get_exec_path())):
         if folder != "/usr/local/bin":
             if inside_any(folder, known) or not _is_trusted(folder, workspaces):
                 continue
-            yield from _installation(folder)
+            installations.append(folder)
         # pipx, uv and npm install a program elsewhere and link to it.
         with suppress(OSError), os.scandir(folder) as entries:
             for link in (entry.path for entry in entries if entry.is_symlink()):
@@ -110,7 +111,9 @@ def toolchains(workspaces: list[str], known: list[str]) -> Iterator[str]:
                 if not inside_any(target, known + workspaces):
                     yield link
                     if os.path.basename(os.path.dirname(target)) == "bin":
-                        yield from _installation(os.path.dirname(target))
+                        installations.append(os.path.dirname(target))
+    for folder in dict.fromkeys(installations):
+        yield from _installation(folder)
 
 
 def _installation(folder: str) -> Iterator[str]:
