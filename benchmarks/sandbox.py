@@ -8,9 +8,11 @@ import os
 import shutil
 import statistics
 import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Awaitable, Callable
+from contextlib import chdir
 from functools import partial
 from pathlib import Path
 
@@ -22,6 +24,13 @@ from remit.core.session import Session
 from remit.sandbox import gap, open_sandbox
 
 TRUE = shutil.which("true") or "/bin/true"
+# Files in the repository.
+SMALL, LARGE = 5_000, 100_000
+PROFILES = {
+    "verifier": {"extends": "verifier"},
+    "writing": {"tools": ["shell"]},
+    "`**` hide": {"extends": "verifier", "paths": {"hide": ["**/.env"]}},
+}
 Step = Callable[[], Awaitable[object]]
 
 
@@ -57,6 +66,11 @@ async def run_in_new(session: Session) -> None:
     await sandbox.aclose()
 
 
+async def call(gate, tool: str, **arguments: str) -> None:
+    if (result := await gate.invoke(tool, arguments)).is_error:
+        raise SystemExit(f"{tool} failed: {result.text}")
+
+
 def install_codex(peers: Path) -> Path | None:
     """Return its native program, so that the start of Node is not counted against it."""
     folder = peers / "codex"
@@ -66,48 +80,76 @@ def install_codex(peers: Path) -> Path | None:
     return next((path for path in found if path.is_file()), None)
 
 
-async def measure(backend: str, workspace: Path, codex: Path | None) -> None:
+def app_with(backend: str, workspace: Path) -> App:
     settings = App(workspace).settings
-    app = App(
-        workspace, settings=replace(settings, sandbox=replace(settings.sandbox, backend=backend))
-    )
+    sandbox = replace(settings.sandbox, backend=backend)
+    return App(workspace, settings=replace(settings, sandbox=sandbox))
+
+
+async def time_starts(app: App, label: str, rounds: int, codex: Path | None = None) -> None:
+    """What a sandbox adds to a bare `true`, and what a command then takes in a running shell."""
+    for name, fields in PROFILES.items():
+        async with app.open(Profile("timed", **fields), menu=False) as opened:
+            session = opened.session
+            steps: dict[str, Step] = {
+                "bare": partial(run, TRUE),
+                "new": partial(run_in_new, session),
+                "another": partial(run_in, session.sandbox),
+            }
+            if codex and name == "verifier":
+                steps["codex"] = partial(run, codex, "sandbox", "--", TRUE)
+            took = await medians(steps, rounds)
+            added = {step: each - took["bare"] for step, each in took.items()}
+            report(f"{label}, {name}: a new sandbox adds, ms", added["new"], target=20)
+            if "codex" in added:
+                report(f"{label}, {name}: the same, beside Codex", added["new"], added["codex"])
+            report(f"{label}, {name}: another program adds, ms", added["another"], target=20)
+            echo = partial(call, opened.gate, "shell_exec", command="echo 1")
+            took = await medians({"echo": echo}, 100)
+            report(f"{label}, {name}: in a running shell, ms", took["echo"], target=2)
+
+
+async def time_residents(app: App, label: str) -> None:
     async with app.open("verifier", menu=False) as opened:
-        session = opened.session
-        if problem := gap(session.grant, app.settings):
-            return print(f"{backend}: left out. {problem}")
-        steps: dict[str, Step] = {
-            "bare": partial(run, TRUE),
-            "new": partial(run_in_new, session),
-            "another": partial(run_in, session.sandbox),
-        }
-        if codex:
-            steps["codex"] = partial(run, codex, "sandbox", "--", TRUE)
-        took = await medians(steps, 40)
-        added = {name: each - took["bare"] for name, each in took.items()}
-        report(f"{backend}: a new sandbox adds, ms", added["new"], target=20)
-        if codex:
-            report(f"{backend}: the same, beside Codex", added["new"], added["codex"])
-        report(f"{backend}: another program in the session adds, ms", added["another"], target=20)
-        invoke = opened.gate.invoke
-        calls = {
-            "shell": partial(invoke, "shell_exec", {"command": "echo 1"}),
-            "python": partial(invoke, "python_exec", {"code": "1"}),
-        }
-        for name, each in (await medians(calls, 300)).items():
-            report(f"{backend}: a command in a running {name}, ms", each, target=2)
-        flood = partial(invoke, "shell_exec", {"command": "head -c 100000000 /dev/zero"})
-        report(f"{backend}: 100 MB of output, ms", (await medians({"flood": flood}, 3))["flood"])
-    for name, fields in {
-        "writing": {},
-        "hiding **/.env": {"paths": {"hide": ["**/.env"]}, "behavior": {"read_only": True}},
-    }.items():
-        async with app.open(Profile("timed", tools=["shell"], **fields), menu=False) as opened:
-            took = await medians({"new": partial(run_in_new, opened.session)}, 15)
-            report(f"{backend}, {name}: a new sandbox and its program, ms", took["new"])
-            echo = partial(opened.gate.invoke, "shell_exec", {"command": "echo 1"})
-            took = await medians({"echo": echo}, 50)
-            report(f"{backend}, {name}: a command in a running shell, ms", took["echo"])
-    return None
+        took = await medians({"one": partial(call, opened.gate, "python_exec", code="1")}, 300)
+        report(f"{label}: in a running Python, ms", took["one"], target=2)
+        flood = partial(call, opened.gate, "shell_exec", command="head -c 100000000 /dev/zero")
+        report(f"{label}: 100 MB of output, ms", (await medians({"flood": flood}, 3))["flood"])
+
+
+async def time_exec(label: str, rounds: int) -> None:
+    command = partial(run, sys.executable, "-P", "-m", "remit", "exec", "-p")
+    steps = {name: partial(command, name, TRUE) for name in ("verifier", "developer")}
+    for name, took in (await medians(steps, rounds)).items():
+        report(f"{label}: `remit exec -p {name}`, start to exit, ms", took)
+
+
+async def measure(workspace: Path, files: int, codex: Path | None) -> None:
+    small = files == SMALL
+    for backend in ("bubblewrap", "landlock"):
+        app, label = app_with(backend, workspace), f"{backend}, {files // 1000}k"
+        async with app.open("verifier", menu=False) as opened:
+            problem = gap(opened.session.grant, app.settings)
+        if problem:
+            print(f"{backend}: left out. {problem}")
+            continue
+        await time_starts(app, label, 30 if small else 7, codex if small else None)
+        if small:
+            await time_residents(app, label)
+    await time_exec(f"{files // 1000}k files", 7 if small else 3)
+
+
+def make_repository(workspace: Path, files: int) -> None:
+    """Ten files to a folder in the large one, and five in the small."""
+    folders = min(files // 5, 10_000)
+    for number in range(files):
+        folder = workspace / f"p{number % 20}/m{number % folders}"
+        if number < folders:
+            folder.mkdir(parents=True)
+        os.close(os.open(folder / f"f{number}.py", os.O_CREAT))
+    subprocess.run(["git", "init", "-q", workspace], check=True)
+    # Or the disk would still be busy with them.
+    os.sync()
 
 
 def main() -> None:
@@ -121,17 +163,12 @@ def main() -> None:
     environment = private_home() | {"CODEX_HOME": str(codex_home)}
     os.environ.clear()
     os.environ.update(environment)
-    with tempfile.TemporaryDirectory() as folder:
-        workspace = Path(folder)
-        # A project of 1,000 folders and 5,000 files.
-        for number in range(5000):
-            path = workspace / f"p{number % 20}/m{number % 1000}/f{number}.py"
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.touch()
-        os.chdir(workspace)
-        subprocess.run(["git", "init", "-q"], check=True)
-        for backend in ("bubblewrap", "landlock"):
-            asyncio.run(measure(backend, workspace, codex))
+    # Most users have one, and each new sandbox asks git for the identity in it.
+    (Path.home() / ".gitconfig").write_text("[user]\nname = Benchmark\n")
+    for files in (SMALL, LARGE):
+        with tempfile.TemporaryDirectory() as folder, chdir(folder):
+            make_repository(Path(folder), files)
+            asyncio.run(measure(Path(folder), files, codex))
 
 
 if __name__ == "__main__":
