@@ -180,7 +180,7 @@ def test_the_quick_test_for_hidden_paths_agrees_with_the_grant():
         root = rng.choice(["/w", "/É/a", "/w*x"])
         starts = rng.choices(["", "/", f"{root}/"], k=2)
         patterns = [start + "/".join(rng.choices(pieces, k=rng.randint(1, 3))) for start in starts]
-        grant = Grant(profile="p", workspace=root, hide=tuple(Rule(p, "") for p in patterns))
+        grant = Grant(profile="p", workspace=root, hide=tuple(Rule(p, "-") for p in patterns))
         folder = "/".join([root, *rng.choices(names, k=rng.randrange(2))])
         paths = ["/".join(rng.choices(names, k=rng.randint(1, 3))) for _ in range(10)]
         expected = {path for path in paths if not passes(grant.check_read, f"{folder}/{path}")}

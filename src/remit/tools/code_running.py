@@ -62,8 +62,7 @@ async def run_formatter(context: CallContext, path: str) -> ToolResult:
     finally:
         after = await call_off_loop(_stamps, context, scope)
         changed = sorted(path for path, _ in after.items() - before.items())
-        for file in changed:
-            context.changed(file)
+        context.changed(*changed)
     names = [context.grant.relative(file) for file in changed]
     text = f"{result.text}\n{_listed('Changed', names) if names else 'No file changed.'}"
     return ToolResult(text, {**result.details, "changed": names}, result.is_error)

@@ -119,6 +119,5 @@ def move(context: CallContext, source: str, destination: str) -> str:
             ):
                 shutil.copyfileobj(original, copy)
             os.unlink(old.name, dir_fd=here)
-    context.changed(old)
-    context.changed(new)
+    context.changed(old, new)
     return f"Moved {context.grant.relative(str(old))} to {context.grant.relative(str(new))}."

@@ -4,6 +4,7 @@ import os
 import re
 import shlex
 import shutil
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Any
 
@@ -20,7 +21,7 @@ from remit.tools.git_repository import (
     literal,
     passes,
 )
-from remit.tools.rows import clip, counted, fit, one_line, page
+from remit.tools.rows import clip, counted, fit, page
 
 MAX_COMMITS = 200
 MAX_PATCHED_FILES = 300
@@ -44,17 +45,9 @@ async def git_status(context: CallContext, path: str = "", offset: int = 0) -> T
     """Show the branch and the changed files, as git status --short does."""
     async with Repository(context, path) as repository:
         branch, changes = await repository.status([repository.name])
-    rows = _rows(repository, repository.visible(changes))
-    text = page(context, [branch, *(rows or ["[No changes.]"])], offset)
-    return ToolResult(text, {"branch": branch.removeprefix("## "), "changes": len(rows)})
-
-
-def _rows(repository: Repository, changes: list[Change]) -> list[str]:
-    shown = repository.shown
-    return [
-        f"{c.code} {c.old and one_line(shown(c.old)) + ' -> '}{one_line(shown(c.name))}"
-        for c in changes
-    ]
+    changes = repository.visible(changes)
+    text = page(context, [branch, *(changes or ["[No changes.]"])], offset, show=repository.row)
+    return ToolResult(text, {"branch": branch.removeprefix("## "), "changes": len(changes)})
 
 
 @_reading_tool
@@ -86,16 +79,17 @@ async def _changes(
     offset: int,
 ) -> str:
     changes = await repository.changes(command, repository.name)
-    rows, advice = _rows(repository, repository.visible(changes)), ""
+    rows: Sequence[Change | str] = repository.visible(changes)
+    advice = ""
     if len(rows) < len(changes):
         heading = [*heading, "[Paths that this profile may not read are left out.]"]
     if not rows:
         rows = [_none(context, repository, "changes")]
     elif len(rows) > MAX_PATCHED_FILES and not names_only:
-        rows.insert(0, f"[{len(rows):,} files changed. For a patch give a narrower path.]")
+        heading = [*heading, f"[{len(rows):,} files changed. For a patch give a narrower path.]"]
     elif not names_only:
         rows, advice = _lines(await repository.patch(command, changes)), ", path or names_only"
-    return page(context, heading + rows, offset, advice)
+    return page(context, [*heading, *rows], offset, advice, repository.row)
 
 
 def _none(context: CallContext, repository: Repository, things: str) -> str:
@@ -227,7 +221,8 @@ async def git_commit(context: CallContext, message: str, paths: tuple[str, ...] 
         made = await repository.run("log", "--max-count=1", _ONE_LINE)
     rows = [f"Committed {counted(count, 'file')}: {made.strip()}"]
     if left := repository.visible(left):
-        rows += ["Left out, since this profile may not change them:", *_rows(repository, left[:20])]
+        rows.append("Left out, since this profile may not change them:")
+        rows += map(repository.row, left[:20])
     return "\n".join(rows)
 
 

@@ -17,6 +17,7 @@ from remit.core.hidden import Hidden
 from remit.core.session import CallContext
 from remit.tools.fileio import resolve_name
 from remit.tools.programs import Series
+from remit.tools.rows import one_line
 
 MAX_BYTES = 32 << 20
 _SETTINGS = (
@@ -127,6 +128,13 @@ class Repository:
     def shown(self, name: str) -> str:
         """Spell a name as the file tools take it."""
         return self._context.grant.relative(self.prefix + name)
+
+    def row(self, change: Change | str) -> str:
+        """Spell a change as `git status --short` does. A line of text stays as it is."""
+        if isinstance(change, str):
+            return change
+        names = (one_line(self.shown(name)) for name in (change.old, change.name) if name)
+        return f"{change.code} {' -> '.join(names)}"
 
     async def run(self, *arguments: str, names: Sequence[str] = ()) -> str:
         """Return what git prints. `names` are its input, each ended by a NUL."""

@@ -126,24 +126,30 @@ def _visible(context: CallContext, root: Path, glob: Glob, names: list[str]) -> 
 
 def _run(options: list[str], cwd: str, descriptors: Sequence[int] = ()) -> bytes:
     import subprocess
+    import tempfile
 
     try:
-        done = subprocess.run(
-            [_program(), "--no-config", "--no-messages", *options],
-            cwd=cwd,
-            env={},
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            pass_fds=descriptors,
-            timeout=MAX_SECONDS,
-        )
+        # rg writes once for each file found, and through a pipe each write would wake us.
+        with tempfile.TemporaryFile() as output:
+            done = subprocess.run(
+                [_program(), "--no-config", "--no-messages", *options],
+                cwd=cwd,
+                env={},
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=subprocess.PIPE,
+                pass_fds=descriptors,
+                timeout=MAX_SECONDS,
+            )
+            output.seek(0)
+            printed = output.read()
     except subprocess.TimeoutExpired:
         raise ToolError(f"The search took over {MAX_SECONDS} s. Give a narrower path.") from None
     # Status 2 with no message means only that some file could not be read.
     if done.returncode < 0 or (done.returncode > 1 and done.stderr):
         message = done.stderr.decode(errors="replace").removeprefix("rg: ").partition("\n\n")[0]
         raise ToolError(f"The search failed: {message.strip() or 'rg was killed'}")
-    return done.stdout
+    return printed
 
 
 @cache

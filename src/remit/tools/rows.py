@@ -1,6 +1,7 @@
 """Fit rows of text into one tool result, and say how to get the rest."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
 from remit.core.session import CallContext
 
@@ -26,12 +27,18 @@ def fit(context: CallContext, rows: Iterable[str]) -> list[str]:
     return kept
 
 
-def page(context: CallContext, rows: Sequence[str], offset: int, advice: str = "") -> str:
+def page(
+    context: CallContext,
+    rows: Sequence[Any],
+    offset: int,
+    advice: str = "",
+    show: Callable[[Any], str] = str,
+) -> str:
     """Join the rows from `offset` on. `advice` is another way to see the rest."""
     offset = max(offset, 0)
     if offset and offset >= len(rows):
         return f"[There are only {len(rows):,} lines. Use a lower offset.]"
-    shown = fit(context, map(clip, rows[offset:]))
+    shown = fit(context, map(clip, map(show, rows[offset:])))
     if (following := offset + len(shown)) < len(rows):
         shown.append(f"[{len(rows):,} lines in all. For more use offset={following}{advice}.]")
     return "\n".join(shown)
