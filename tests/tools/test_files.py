@@ -3,8 +3,8 @@ import random
 
 import pytest
 
-from remit.core.grant import Grant, Rule
-from remit.core.hidden import Hidden
+from remit.core.grant import PROTECTED, Allowlist, Grant, Rule
+from remit.core.hidden import Hidden, maybe_unwritable
 from remit.tools.git_repository import passes
 from remit.tools.globs import Glob
 from tests.tools.file_support import FILE_TOOLS, commit, failure, git, ok, pages, write
@@ -187,6 +187,34 @@ def test_the_quick_test_for_hidden_paths_agrees_with_the_grant():
         assert Hidden(grant, folder).among(f"{folder}/", paths) == expected, (patterns, folder)
         verdicts |= {path in expected for path in paths}
     assert verdicts == {True, False}
+
+
+def test_the_quick_test_for_writing_misses_no_refusal():
+    rng = random.Random(2)
+    built_in = [name for pattern in PROTECTED for name in pattern.split("/")[1:] if name != "**"]
+    names = ["a", "A.b", "ab", "É", "e\u0301", ".GIT", ".Remit"]
+    pieces = ["a", "é", "*", "**", "a*", "*.b", "."]
+    refused = spared = 0
+    for _ in range(600):
+        root = rng.choice(["/w", "/.claude/w"])
+        hide, protect, write = ("/".join(rng.choices(pieces, k=2)) for _ in range(3))
+        anywhere = (Allowlist(("/",), "-"),)
+        grant = Grant(
+            profile="p",
+            workspace=root,
+            read=anywhere,
+            write=rng.choice([anywhere, (Allowlist((write,), "-"),)]),
+            hide=(Rule(hide, "-"),),
+            protect=(Rule(protect, "-"),),
+        )
+        folder = rng.choice([root, "/out", f"{root}/{rng.choice(names + built_in)}"])
+        pools = rng.choices([names, built_in], k=10)
+        paths = {"/".join(rng.choices(pool, k=rng.randint(1, 3))) for pool in pools}
+        expected = {path for path in paths if not passes(grant.check_write, f"{folder}/{path}")}
+        suspects = set(maybe_unwritable(grant, folder, paths))
+        assert expected <= suspects, (grant, folder)
+        refused, spared = refused + len(expected), spared + len(paths - suspects)
+    assert refused > 500 and spared > 200
 
 
 async def test_a_negative_start_is_not_taken_for_the_first_line(g, workspace):

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from remit.core.errors import Refusal, ToolError
 from remit.core.grant import PROTECTED
+from remit.core.hidden import maybe_unwritable
 from remit.core.session import CallContext
 from remit.tools.fileio import (
     atomic_writer,
@@ -41,7 +42,7 @@ def contents(context: CallContext, folder: Path, moving_to: Path | None = None) 
     """Name all that a folder holds, or raise `Refusal` if any of it may not be changed."""
     grant = context.grant
     names = list(_names(folder))
-    for name in names:
+    for name in maybe_unwritable(grant, str(folder), names):
         try:
             grant.check_write(f"{folder}/{name}")
         except Refusal as refusal:
@@ -49,7 +50,8 @@ def contents(context: CallContext, folder: Path, moving_to: Path | None = None) 
                 raise
             reason = f"{grant.relative(str(folder))} holds hidden paths"
             raise Refusal(reason, refusal.rule, refusal.source) from None
-        if moving_to:
+    if moving_to:
+        for name in maybe_unwritable(grant, str(moving_to), names):
             grant.check_write(f"{moving_to}/{name}")
     return names
 

@@ -9,6 +9,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from remit.core.errors import ToolError
+from remit.core.hidden import maybe_unwritable
 from remit.core.session import CallContext
 from remit.core.tool import Needs, Tool, ToolResult, path_arguments, tool
 from remit.tools.fileio import not_found, read_if_any, status
@@ -277,8 +278,9 @@ async def _commit_paths(
 
 
 def _barred(context: CallContext, repository: Repository, changes: list[Change]) -> set[str]:
-    check = context.grant.check_write
-    return {c.name for c in changes if not passes(check, repository.prefix + c.name)}
+    grant = context.grant
+    names = maybe_unwritable(grant, str(repository.top), [change.name for change in changes])
+    return {name for name in names if not passes(grant.check_write, repository.prefix + name)}
 
 
 TOOLS: list[Tool] = [git_status, git_diff, git_log, git_show, git_blame, git_commit]
