@@ -47,7 +47,8 @@ async def git_status(context: CallContext, path: str = "", offset: int = 0) -> T
     async with Repository(context, path) as repository:
         branch, changes = await repository.status([repository.name])
     changes = repository.visible(changes)
-    text = page(context, [branch, *(changes or ["[No changes.]"])], offset, show=repository.row)
+    rows = [branch, *changes] if changes else [branch, "[No changes.]"]
+    text = page(context, rows, offset, show=repository.row)
     return ToolResult(text, {"branch": branch.removeprefix("## "), "changes": len(changes)})
 
 
