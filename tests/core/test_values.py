@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 from msgspec import Meta
 
 from remit import CallContext, ConfigError, matches, tool
-from remit.core.errors import BadArguments
+from remit.core.errors import BadArguments, Refusal
+from remit.core.grant import Grant, Rule
 from remit.core.patterns import covers, host_matches, wildcard
 from remit.core.tool import wire_name
 from remit.core.truncate import truncate
@@ -133,3 +134,10 @@ def test_a_raw_schema_is_checked():
 def test_a_misspelt_effect_is_an_error():
     with pytest.raises(ConfigError, match="Did you mean 'write'"):
         tool(dict, effects={"writes"})
+
+
+def test_a_rule_with_no_source_still_forbids():
+    grant = Grant(profile="p", workspace="/w", hide=(Rule("a", ""),), protect=(Rule("b", ""),))
+    for path in ("/w/a", "/w/b"):
+        with pytest.raises(Refusal):
+            grant.check_write(path)

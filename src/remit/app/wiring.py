@@ -177,7 +177,7 @@ class App:
             return found
         made = await call_users(found, request, "dynamic profile")
         if not isinstance(made, Profile):
-            raise ConfigError(f"A dynamic profile must return a Profile, not {type(made).__name__}.")
+            raise ConfigError(f"A dynamic profile returned {type(made).__name__}, not a Profile.")
         return made
 
     async def tools_by_id(self, grant: Grant) -> list[Tool]:

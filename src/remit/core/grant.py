@@ -124,8 +124,8 @@ class Grant(Struct, frozen=True, kw_only=True):
 
     def check_read(self, real_path: str) -> None:
         """Raise `Refusal` unless the path, absolute and free of symlinks, may be read."""
-        if source := self._forbidden_by(self.hide, real_path):
-            raise Refusal(f"{self.relative(real_path)} is hidden", "paths.hide", source)
+        if rule := self._forbidding(self.hide, real_path):
+            raise Refusal(f"{self.relative(real_path)} is hidden", "paths.hide", rule.source)
         self._check_within(self.read, real_path, "read")
 
     def check_write(self, real_path: str) -> None:
@@ -146,7 +146,8 @@ class Grant(Struct, frozen=True, kw_only=True):
         # A `.git` file points git at another folder's hooks and config.
         if names[-1:] == [".git"] or any(p[1] in names and covers(p, names) for p in _PROTECTED):
             return BUILT_IN
-        return self._forbidden_by(self.protect, real_path)
+        rule = self._forbidding(self.protect, real_path)
+        return (rule.source or "the profile") if rule else ""
 
     def check_host(self, host: str, port: int) -> None:
         """Raise `Refusal` unless `no_network` and `hosts` let a connection through."""
@@ -169,10 +170,10 @@ class Grant(Struct, frozen=True, kw_only=True):
             return "."
         return real_path.removeprefix(self.workspace.rstrip("/") + "/")
 
-    def _forbidden_by(self, rules: tuple[Rule, ...], real_path: str) -> str:
+    def _forbidding(self, rules: tuple[Rule, ...], real_path: str) -> Rule | None:
         path, workspace = fold(real_path), fold(self.workspace)
         found = (rule for rule in rules if self._covers(fold(rule.pattern), path, workspace))
-        return next((rule.source for rule in found), "")
+        return next(found, None)
 
     def _check_within(self, lists: tuple[Allowlist, ...], real_path: str, access: str) -> None:
         for allowed in lists:

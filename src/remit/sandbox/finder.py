@@ -59,7 +59,7 @@ class Finder:
         self._forbids = forbids
         self._skip = skip
         self._budget = budget
-        self._fold = _fold if forbids else str
+        self._fold = fold if forbids else str
         self._start = _spread(tuple(map(self._fold, _names(pattern))) for pattern in patterns)
         self._listings: dict[tuple[str, State], Listing] = {}
         self._searches: dict[tuple[str, State], Search] = {}
@@ -141,10 +141,6 @@ class Finder:
                 if after and entry.is_dir(follow_symlinks=False) and name not in self._skip:
                     folders.append((entry.path, after))
         return found, folders
-
-
-def _fold(name: str) -> str:
-    return name.lower() if name.isascii() else fold(name)
 
 
 def _unchanged(stamps: list[tuple[str, Stamp]]) -> bool:
