@@ -183,3 +183,22 @@ async def test_git_s_rename_of_a_backup_and_its_new_crlf_file_apply(g, workspace
     await ok(g, "apply_patch", patch=patch)
     assert tree(workspace) == expected
     assert patched("", unified([], ["a"]).replace("\n", "\r\n")) == "a\n"
+
+
+async def test_any_change_that_git_records_applies_byte_for_byte(g, workspace):
+    rng = random.Random(11)
+
+    def files():
+        pieces = ["a", "b", "\n", "\n", "\r\n", "\r", "-- x", "\\"]
+        starts = (rng.choice(["", "\ufeff"]) for _ in range(100))
+        return {f"f{n}": s + "".join(rng.choices(pieces, k=12)) for n, s in enumerate(starts)}
+
+    commit(workspace, "old", files() | {"ends": "a\r\nb\r\n"})
+    commit(workspace, "new", files() | {"ends": "a\nb\n"})
+    expected, patch = tree(workspace), git(workspace, "show", "--format=", "--no-renames")
+    git(workspace, "checkout", "-q", "HEAD~")
+    write(workspace, {"ends": "a\r\nb\r\nc\r\n"})
+    assert "only line ends" in await failure(g, "apply_patch", patch=patch)
+    write(workspace, {"ends": "a\r\nb\r\n"})
+    await ok(g, "apply_patch", patch=patch)
+    assert tree(workspace) == expected

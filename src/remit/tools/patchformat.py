@@ -29,6 +29,8 @@ class Hunk(Struct):
     final_newline: bool | None = None
     # Its lines end in CRLF, though the patch's own do not.
     crlf: bool = False
+    # The lines as the patch has them, with their CRs and its remarks on a missing line end.
+    written: list[str] = field(default_factory=list)
 
 
 class FilePatch(Struct):
@@ -37,6 +39,8 @@ class FilePatch(Struct):
     new: str | None
     hunks: list[Hunk] = field(default_factory=list)
     executable: bool | None = None
+    # The start of the id that git gave the patched file.
+    blob: str = ""
 
 
 def parse_patch(text: str) -> list[FilePatch]:
@@ -131,6 +135,8 @@ class _Parser:
             if key.endswith("mode") and not value.startswith("100"):
                 raise self._error("symlinks and submodules cannot be patched")
             renamed |= key.startswith("rename")
+            if key == "index":
+                file.blob = value.partition("..")[2].partition(" ")[0]
             if key in ("new mode", "new file mode"):
                 file.executable = value == "100755"
             if key in ("rename from", "new file mode"):
@@ -181,7 +187,7 @@ class _Parser:
             raise self._error("the hunk is empty. Each of its lines starts with a space, - or +")
         header, first = self._written[self._at - 1 : self._at + 1]
         hunk.crlf = first.endswith("\r") and not header.endswith("\r")
-        self._at = end
+        hunk.written, self._at = self._written[self._at : end], end
         hunk.at_end = self._line() == "*** End of File"
         return hunk
 

@@ -1,5 +1,6 @@
 """Apply a parsed patch: work out every file in memory first, then write all of them or none."""
 
+import hashlib
 import os
 import stat
 from collections import defaultdict
@@ -50,9 +51,9 @@ def plan(context: CallContext, patches: list[FilePatch]) -> dict[Path, Change]:
                 raise ToolError(f"{patch.old} is a symlink. Use file_move or file_delete on it.")
             else:
                 version, source.after = source.after, None
-        text = apply_hunks(version.file, patch.hunks)
+        patched = _as_git_made_it(version.file, patch) or _as_meant(version.file, patch)
         if patch.new is None:
-            if patch.hunks and text.strip():
+            if patch.hunks and patched.text.strip():
                 raise ToolError(f"{patch.old} has lines that the patch deleting it leaves out.")
             continue
         _, target = change_at(patch.new)
@@ -63,8 +64,44 @@ def plan(context: CallContext, patches: list[FilePatch]) -> dict[Path, Change]:
             mode = mode | (mode & 0o444) >> 2 if mode else 0o755
         elif mode and patch.executable is False:
             mode &= ~0o111
-        target.after = Version(TextFile(patch.new, text, version.file.bom), mode)
+        target.after = Version(TextFile(patch.new, patched.text, patched.bom), mode)
     return {real: change for real, change in changes.items() if change.before != change.after}
+
+
+def _as_git_made_it(file: TextFile, patch: FilePatch) -> TextFile | None:
+    """Take line ends and a BOM literally, if that gives the very file that the patch names."""
+    if not patch.blob:
+        return None
+    lines, at = split_lines("\ufeff" * file.bom + file.text), 0
+    result: list[str] = []
+    for hunk in patch.hunks:
+        old = [line[1:] for line in hunk.written if line.startswith((" ", "-"))]
+        start = (hunk.start or 0) - bool(old)
+        result += lines[at:start]
+        at = start + len(old)
+        if old != [line.removesuffix("\n") for line in lines[start:at]]:
+            return None
+        for line, following in zip(hunk.written, [*hunk.written[1:], ""], strict=True):
+            if line.startswith((" ", "+")):
+                result.append(line[1:] + ("" if following.startswith("\\") else "\n"))
+    text = "".join(result + lines[at:])
+    patched = TextFile(file.name, text.removeprefix("\ufeff"), text.startswith("\ufeff"))
+    return patched if _blob_id(patched).startswith(patch.blob) else None
+
+
+def _blob_id(file: TextFile) -> str:
+    data = file.encode()
+    return hashlib.sha1(b"blob %d\0%b" % (len(data), data), usedforsecurity=False).hexdigest()
+
+
+def _as_meant(file: TextFile, patch: FilePatch) -> TextFile:
+    text = apply_hunks(file, patch.hunks)
+    if patch.blob and patch.hunks and text == file.text:
+        raise ToolError(
+            f"The patch changes only line ends or a BOM in {file.name}, "
+            "and was made for another version of it."
+        )
+    return TextFile(file.name, text, file.bom)
 
 
 def _only_adds_to_nothing(patch: FilePatch) -> bool:
