@@ -86,6 +86,17 @@ async def test_a_writing_profile_can_commit(bubblewrap, shell, repository):
     assert "Ada" in subprocess.check_output(["git", "log", "-1", "config", "--"], text=True)
 
 
+async def test_a_commit_keeps_the_files_of_a_hidden_folder(bubblewrap, shell, repository):
+    write(repository / "secrets/key", "dummy")
+    subprocess.run("git add secrets && git commit -qm Key", shell=True, check=True)
+    write(repository / "private/key", "dummy")
+    run = await shell(paths={"hide": ["secrets", "private"]})
+    assert not (await run("(cd private)")).is_error
+    await run("echo more >> a.txt; git commit -qam Second; git add -A; git commit -qm Third")
+    assert b"Second" in subprocess.check_output(["git", "log"])
+    assert b"secrets/key" in subprocess.check_output(["git", "ls-tree", "-r", "HEAD"])
+
+
 @pytest.fixture
 def linked(repository, monkeypatch):
     folder = repository.parent / "linked"

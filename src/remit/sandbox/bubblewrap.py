@@ -12,6 +12,7 @@ from remit.sandbox.backend import Launch, Request, limited, open_exactly, python
 from remit.sandbox.kernel import is_local_tree, mount_table
 from remit.sandbox.layout import TEMPORARY, Layout
 from remit.sandbox.paths import inside_any, within
+from remit.sandbox.toolchains import may_be_tracked
 
 # A pattern in `paths.write` can match thousands of files.
 MAX_DESCRIPTORS = 200
@@ -194,7 +195,10 @@ class Mounts:
     def _hide(self, path: str) -> list[str]:
         if os.path.isdir(path):
             self._sealed.append(path)
-            return ["--tmpfs", path]
+            # Git takes an empty folder for deleted files, and would commit that. It leaves alone
+            # those in a folder that it may not enter. Other programs fare better with an empty one.
+            closed = inside_any(path, self._request.layout.writable) and may_be_tracked(path)
+            return [*(("--perms", "0444") if closed else ()), "--tmpfs", path]
         # This mount allows no devices, so opening it fails, where an empty file would mislead.
         return ["--ro-bind", "/dev/null", path]
 

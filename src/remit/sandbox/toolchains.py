@@ -61,6 +61,7 @@ _PREFIX_PARTS = ("bin", *_LIBS, "libexec", "include")
 
 # Not the virtual environment's link to it, which may lie where a command can replace it.
 OWN_PYTHON = os.path.realpath(sys.executable)
+_LARGEST_INDEX = 64 << 20
 
 
 def installed(table: dict[str, str]) -> dict[str, str]:
@@ -186,6 +187,25 @@ def git_folders(workspace: str) -> Iterator[str]:
             yield common
         elif tree and os.path.realpath(os.path.join(target, tree[1])) == folder:
             yield target
+
+
+def may_be_tracked(folder: str) -> bool:
+    """Tell whether git's index could list files in a folder, without running git in it."""
+    top = os.path.dirname(folder)
+    while not os.path.lexists(f"{top}/.git"):
+        if top == "/":
+            return False
+        top = os.path.dirname(top)
+    git = _git_file_target(top) or f"{top}/.git"
+    if not os.path.isfile(f"{git}/index"):
+        return False
+    with suppress(OSError), open(os.open(f"{git}/index", os.O_NONBLOCK), "rb") as file:
+        index = file.read(_LARGEST_INDEX + 1)
+        # Version 4 shortens its names, and a split index keeps most of them in another file.
+        is_plain = index[4:8] != b"\0\0\0\4" and not glob.glob("sharedindex.*", root_dir=git)
+        if is_plain and len(index) <= _LARGEST_INDEX:
+            return os.fsencode(f"{os.path.relpath(folder, top)}/") in index
+    return True
 
 
 def commit_folders(workspace: str) -> list[str]:
