@@ -73,6 +73,7 @@ async def test_the_embedded_model_reads_only_files_that_were_named(gate, workspa
 
     assert '{"enum":["login"]}' in prompt.grammar([user("Explain how login works.")])
     assert "tool_call" not in prompt.grammar([user("Explain login."), *step("auth.py")])
+    assert "TEXT" not in prompt.grammar([user("Explain how login works.")])
     both = {"auth.py", "my docs/log in.md"}
     assert not await readable("How does login work?")
     assert not await readable("Hi", "file_search", pattern="nowhere")

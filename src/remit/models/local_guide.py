@@ -21,7 +21,7 @@ _FILLER = {
     *("the", "and", "for", "with", "from", "this", "that", "does", "are", "can", "you", "about"),
     *("how", "what", "where", "which", "who", "why", "when", "work", "works", "used", "please"),
     *("summarize", "summarise", "explain", "describe", "find", "search", "show", "tell"),
-    *("repo", "repository", "project", "code", "codebase", "file", "files"),
+    *("repo", "repository", "project", "code", "codebase", "library", "file", "files"),
 }
 _SIDE_FILE = r"(?i)(?:^|/)(?:tests?[/_]|changelog|changes|history|news)"
 _FILES_SHOWN = 4
@@ -40,6 +40,12 @@ def _is_file_text(message: Message) -> bool:
 def must_answer(schemas: dict[str, Schema], history: Sequence[Message]) -> bool:
     """It has just read a file, and has no tool that could act on it."""
     return bool(history) and _is_file_text(history[-1]) and all(map(_only_reads, schemas))
+
+
+def must_look(schemas: dict[str, Schema], history: Sequence[Message]) -> bool:
+    """All that it can do is read, and it has not begun. Left alone, it would invent an answer."""
+    has_begun = any(isinstance(message, ToolMessage) for message in history)
+    return not has_begun and _SEARCHER in schemas and all(map(_only_reads, schemas))
 
 
 def simplify(name: str, schema: Schema) -> Schema:

@@ -96,8 +96,10 @@ class Prompt:
             for number, (name, schema) in enumerate(schemas.items())
         ]
         choices = " | ".join(f"tool{number}" for number in range(len(rules)))
-        start = f'start: TEXT | "{OPEN}" ({choices}) "}}]{CLOSE}"'
-        return "\n".join([start, _TEXT_RULE, *rules])
+        call = f'"{OPEN}" ({choices}) "}}]{CLOSE}"'
+        if self._guided and local_guide.must_look(self._schemas, history):
+            return "\n".join([f"start: {call}", *rules])
+        return "\n".join([f"start: TEXT | {call}", _TEXT_RULE, *rules])
 
 
 class ReplySplitter:
