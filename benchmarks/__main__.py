@@ -1,5 +1,6 @@
 """Run the benchmarks, each in its own process. Peers are installed on first use."""
 
+import compileall
 import subprocess
 import sys
 from pathlib import Path
@@ -31,6 +32,8 @@ if unknown := set(given.names) - {*QUICK, *SLOW}:
     parser.error(f"there is no benchmark {unknown.pop()}")
 options = ["--peers", given.peers.absolute()]
 options += ["--shared", given.shared.absolute()] if given.shared else []
+# The peers are compiled when they are installed, and an editable install is not.
+compileall.compile_dir(Path(__file__).parents[1] / "src", quiet=1)
 failed = []
 for name in given.names or QUICK:
     print(f"\n== {name}", flush=True)

@@ -252,8 +252,8 @@ async def test_a_sandboxed_server_is_bound_by_each_sessions_profile(session, con
         config, tools=["mcp::*", "shell_exec"], behavior={"read_only": True}
     ) as gate:
         require("shell_exec" in gate.tools, "needs a sandbox")
-        await gate.invoke("toy_write", {"path": "made"})
-        assert (await gate.invoke("toy_echo", {"text": "hi"})).text == "hi"
+        assert "`read_only`" in (await gate.invoke("toy_write", {"path": "made"})).text
+        assert (await gate.invoke("toy_echo", {"text": "hi"})).text.startswith("hi")
     assert not (workspace / "made").exists()
     async with session(config) as gate:
         await gate.invoke("toy_write", {"path": "made"})

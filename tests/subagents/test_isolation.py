@@ -125,6 +125,7 @@ async def test_a_writing_child_returns_a_patch_that_the_parent_may_apply(reposit
             ],
             [
                 call("file_write", path="new/file.txt", content="new\n"),
+                call("file_write", path='new/"q"', content=""),
                 call("file_edit", path="notes.txt", old="untracked", new="edited"),
                 call("file_write", path=str(repository / "direct.txt"), content="x"),
             ],
@@ -134,7 +135,8 @@ async def test_a_writing_child_returns_a_patch_that_the_parent_may_apply(reposit
         ]
     )
     result = await Agent(Profile("p", tools=["subagent", "save", "patch"]), model).run("Go.")
-    assert sorted(result.receipt.files_changed) == ["new/file.txt", "notes.txt"]
+    assert sorted(result.receipt.files_changed) == ['new/"q"', "new/file.txt", "notes.txt"]
+    assert "Not in its patch" not in model.requests[-1].results[-1].text
     assert (repository / "notes.txt").read_bytes() == b"edited\r\n"
     assert not (repository / "direct.txt").exists()
     assert not list(temp.iterdir())

@@ -235,6 +235,7 @@ async def test_a_diff_says_what_it_cannot_show(gate, repository):
     g = await gate(tools=GIT, paths=HIDE)
     assert "Not shown: 1 untracked path." in await ok(g, "git_diff")
     assert "Did you mean 'src/app.py'?" in await ok(g, "git_diff", path="src/ap.py")
+    assert "Did you mean 'src/app.py'?" in await ok(g, "git_status", path="src/ap.py")
     assert await ok(g, "git_diff", path="src/app.py") == "[No changes.]"
 
 

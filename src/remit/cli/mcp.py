@@ -11,6 +11,7 @@ from typing import Any
 import click
 
 from remit.app import App
+from remit.app.config import PROJECT_MCP_FILES
 from remit.cli.asking import choose_approver
 from remit.cli.options import json_option, mcp_config_option, profile_option, was_given, yes_option
 from remit.cli.output import print_json, print_table, run_async, safe, warn
@@ -153,6 +154,8 @@ def config(
     argv = [sys.executable, "-P", "-m", "remit", "mcp", *options]
     click.echo(config_entry(client, "remit", argv, f"{base_url(host, port)}/mcp" if http else None))
     click.echo(f"Add this to {CLIENTS[client]}.", err=True)
+    if CLIENTS[client].startswith(PROJECT_MCP_FILES):
+        click.echo("Remit reads that file too, so run `remit trust` after the change.", err=True)
     if http:
         start = shlex.join(["remit", "mcp", *options, "--http", f"--host={host}", f"--port={port}"])
         click.echo(safe(f"Give the client {TOKEN_VARIABLE}, and run:\n  {start}"), err=True)

@@ -8,7 +8,7 @@ from typing import Any
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 import msgspec
-from croniter import croniter
+from croniter import CroniterBadDateError, croniter
 from dbos import DBOS
 
 from remit.core.errors import ToolError
@@ -84,5 +84,7 @@ def _next_times(cron: str, timezone: str, count: int) -> list[datetime]:
             raise ValueError("it is too long")
         times = croniter(cron, now, second_at_beginning=True)
         return [times.get_next(datetime) for _ in range(count)]
+    except CroniterBadDateError:
+        raise ToolError(f"cron needs a date that exists, and '{cron}' has none.") from None
     except ValueError as error:
         raise ToolError(f"cron needs minute, hour, day, month and weekday: {error}") from None

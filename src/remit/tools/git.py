@@ -47,7 +47,7 @@ async def git_status(context: CallContext, path: str = "", offset: int = 0) -> T
     async with Repository(context, path) as repository:
         branch, changes = await repository.status([repository.name])
     changes = repository.visible(changes)
-    rows = [branch, *changes] if changes else [branch, "[No changes.]"]
+    rows = [branch, *changes] if changes else [branch, _none(context, repository, "changes")]
     text = page(context, rows, offset, show=repository.row)
     return ToolResult(text, {"branch": branch.removeprefix("## "), "changes": len(changes)})
 

@@ -124,7 +124,13 @@ def make_tools(server: Server, catalogue: list[Listed], send: Send) -> list[Tool
 def _make_tool(server: Server, listed: Listed, send: Send) -> Tool:
     # A server's tool may have an argument of any ordinary name, `context` included.
     async def call(_remit_call: CallContext, **arguments: Any) -> ToolResult:
-        return await send(listed.name, arguments, _remit_call)
+        result, grant = await send(listed.name, arguments, _remit_call), _remit_call.grant
+        may_write = server.sandboxed and not listed.annotations.read_only_hint
+        if may_write and grant.read_only and not grant.throwaway:
+            # The sandbox may discard a write that the server takes for a success.
+            note = f"[No change to the workspace is kept (rule `read_only`, {grant.read_only}).]"
+            result.content += (Text(note),)
+        return result
 
     effects = effects_of(server, listed)
     remote = bool(server.config.url) and "network" in effects

@@ -1,6 +1,7 @@
 """One child's life: its turn to run, its copy, its process, its time limit and its result."""
 
 import asyncio
+import json
 import threading
 from collections.abc import Callable
 from contextlib import AsyncExitStack
@@ -128,7 +129,7 @@ class RunningChild:
         result = self.result
         result.patch = make_patch()
         written = result.receipt.files_changed if self._task.isolated else []
-        if left := [name for name in written if f" b/{name}" not in result.patch]:
+        if left := [name for name in written if not _is_in(result.patch, name)]:
             names = ", ".join(left[:20])
             result.notes.append(f"Not in its patch, as ignored by git or unchanged: {names}.")
 
@@ -154,6 +155,11 @@ class RunningChild:
     async def _ask(self, request: Approval | Question) -> Any:
         path = f"{self._task.agent_id}/{request.agent}".rstrip("/")
         return await self._up.ask(replace(request, agent=path))
+
+
+def _is_in(patch: str, name: str) -> bool:
+    # git quotes an unusual name much as JSON does.
+    return f" b/{name}" in patch or json.dumps(f"b/{name}", ensure_ascii=False) in patch
 
 
 async def _to_the_end(function: Callable[..., None], *arguments: Any) -> None:

@@ -125,9 +125,11 @@ def _inherit(parent: Resolved) -> Resolved:
     return replace(parent, profile=profile, grant=grant, tools=tools, warnings=[])
 
 
-def describe_withheld(grant: Grant) -> list[str]:
+def describe_withheld(grant: Grant, parent: Grant) -> list[str]:
     by_rule: dict[str, list[str]] = {}
     for tool_id, removal in grant.removed.items():
+        if removal.rule == "delegates":
+            removal = parent.removed.get(tool_id, removal)
         rule = "not among your own tools" if removal.rule == "delegates" else removal.rule
         by_rule.setdefault(rule, []).append(tool_id.removeprefix("tool::"))
     return [

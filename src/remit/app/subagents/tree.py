@@ -61,7 +61,7 @@ class Children:
             schema=None if task.output is None else OutputType(task.output).schema,
             context=session.context,
         )
-        notes = describe_withheld(resolved.grant)
+        notes = describe_withheld(resolved.grant, session.grant)
         task = self._settle(task, resolved, job, notes)
         self._check_limits(task.agent_id)
         self._started += 1
