@@ -102,7 +102,7 @@ async def time_starts(app: App, label: str, rounds: int, codex: Path | None = No
             added = {step: each - took["bare"] for step, each in took.items()}
             report(f"{label}, {name}: a new sandbox adds, ms", added["new"], target=20)
             if "codex" in added:
-                report(f"{label}, {name}: the same, beside Codex", added["new"], added["codex"])
+                report(f"{label}, {name}: the same, beside Codex", added["new"], added["codex"], 2)
             report(f"{label}, {name}: another program adds, ms", added["another"], target=20)
             echo = partial(call, opened.gate, "shell_exec", command="echo 1")
             took = await medians({"echo": echo}, 100)
