@@ -9,6 +9,7 @@ import signal
 import subprocess
 import sys
 import uuid
+from functools import partial
 from pathlib import Path
 
 import psutil
@@ -189,7 +190,9 @@ async def test_nothing_outlives_the_session(every_way, shell):
 def test_nothing_outlives_a_signalled_remit(every_way, workspace, number):
     script = "(setsid sleep 60 &); echo $HOME; exec sleep 60"
     argv = [sys.executable, "-m", "remit", "exec", "sh", "-c", script]
-    with subprocess.Popen(argv, stdout=subprocess.PIPE, text=True) as remit:
+    # A test run in a shell's background would pass on that it ignores SIGINT.
+    heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    with subprocess.Popen(argv, stdout=subprocess.PIPE, text=True, preexec_fn=heed) as remit:
         scratch = Path(remit.stdout.readline().strip()).parent
         remit.send_signal(number)
         # The pipe closes when the last process that holds it is gone.

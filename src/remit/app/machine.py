@@ -55,7 +55,7 @@ def guard_own_files(grant: Grant, settings: Settings, mcp_files: Iterable[Path])
     hide = _rules(hidden, grant.workspace)
     if any(p == "/" or p.startswith(("/proc", "/*")) for r in grant.read for p in r.patterns):
         hide += [Rule(pattern, BUILT_IN) for pattern in PROCESS_SECRETS]
-    loaded = [*settings.plugin_files, *mcp_files]
+    loaded: list[str | Path] = [*settings.plugin_files, *mcp_files]
     protect = _rules([folders.config, folders.cache, config / "git", *loaded], grant.workspace)
     protect += [Rule(pattern, BUILT_IN) for pattern in AGENT_FILES]
     return replace(
