@@ -16,6 +16,7 @@ import psutil
 import pytest
 
 import remit
+from remit.sandbox.toolchains import host_program
 from tests.support import profile_text, require, require_backend, write
 
 NOBODY = 65534
@@ -58,7 +59,7 @@ def as_user(user):
         if closed & set(path.parents):
             mounts += [word for up in reversed(path.parents) for word in ("--dir", up)]
             mounts += ["--ro-bind", path, path]
-    return ["bwrap", "--dev-bind", "/", "/", *mounts, *drop]
+    return [host_program("bwrap", os.getcwd()), "--dev-bind", "/", "/", *mounts, *drop]
 
 
 def state(path):
