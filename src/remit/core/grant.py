@@ -1,6 +1,7 @@
 """The `Grant`: all that one agent may do, resolved once. It is immutable and goes into JSON."""
 
 import unicodedata
+from collections.abc import Callable
 
 from msgspec import Struct
 
@@ -193,6 +194,15 @@ class Grant(Struct, frozen=True, kw_only=True):
         elif "*" not in pattern:
             return (path + "/").startswith(pattern.rstrip("/") + "/")
         return covers(_split(pattern), _split(path))
+
+
+def passes(check: Callable[[str], None], path: str) -> bool:
+    """Tell whether `check_read` or `check_write` lets a path through."""
+    try:
+        check(path)
+    except Refusal:
+        return False
+    return True
 
 
 def _split(path: str) -> list[str]:

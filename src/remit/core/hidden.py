@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 from itertools import compress
 
 from remit.core.errors import Refusal
-from remit.core.grant import PROTECTED, Grant, fold
+from remit.core.grant import PROTECTED, Grant, fold, passes
 
 
 class _Suspects:
@@ -54,9 +54,7 @@ class Hidden:
 
 def maybe_unwritable(grant: Grant, folder: str, names: Collection[str]) -> Iterable[str]:
     """Narrow the names below a folder to those that `check_write` could refuse."""
-    try:
-        grant.check_write(folder)
-    except Refusal:
+    if not passes(grant.check_write, folder):
         return names
     # Below a writable folder, only the rules that forbid are left.
     patterns = [grant.absolute(rule.pattern) for rule in (*grant.hide, *grant.protect)]

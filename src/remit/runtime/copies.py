@@ -13,8 +13,8 @@ import subprocess
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
-from remit.core.errors import Refusal, ToolError
-from remit.core.grant import Grant
+from remit.core.errors import ToolError
+from remit.core.grant import Grant, passes
 from remit.core.hidden import Hidden
 from remit.runtime.changes import SKIPPED
 
@@ -83,12 +83,8 @@ class Copy:
         )
 
     def _readable(self, name: str) -> bool:
-        if self._grant.paths_limited:
-            try:
-                self._grant.check_read(f"{self._source}/{name}")
-            except Refusal:
-                return False
-        return True
+        grant = self._grant
+        return not grant.paths_limited or passes(grant.check_read, f"{self._source}/{name}")
 
     def _copy_tree(self, source: Path, target: Path, wanted: Callable[[str, int], bool]) -> None:
         for folder, folders, files, descriptor in os.fwalk(source):

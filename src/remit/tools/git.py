@@ -9,6 +9,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from remit.core.errors import ToolError
+from remit.core.grant import passes
 from remit.core.hidden import maybe_unwritable
 from remit.core.session import CallContext
 from remit.core.tool import Needs, Tool, ToolResult, path_arguments, tool
@@ -20,7 +21,6 @@ from remit.tools.git_repository import (
     commit_name,
     commit_range,
     literal,
-    passes,
 )
 from remit.tools.rows import clip, counted, fit, page
 

@@ -6,13 +6,14 @@ and content is asked for only by a name that has passed.
 
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Self
 
 from msgspec import Struct
 
 from remit.core.errors import Refusal, ToolError
+from remit.core.grant import passes
 from remit.core.hidden import Hidden
 from remit.core.session import CallContext
 from remit.tools.fileio import resolve_name
@@ -61,14 +62,6 @@ def commit_range(revisions: str) -> str:
 
 def literal(names: Iterable[str], *, exclude: bool = False) -> list[str]:
     return [f":(literal{',exclude' * exclude}){name}" for name in names]
-
-
-def passes(check: Callable[[str], None], path: str) -> bool:
-    try:
-        check(path)
-    except Refusal:
-        return False
-    return True
 
 
 class Repository:
