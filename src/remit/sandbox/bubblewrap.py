@@ -12,7 +12,7 @@ from remit.sandbox.backend import Launch, Request, limited, open_exactly, python
 from remit.sandbox.kernel import is_local_tree, mount_table
 from remit.sandbox.layout import TEMPORARY, Layout
 from remit.sandbox.paths import inside_any, within
-from remit.sandbox.toolchains import may_be_tracked
+from remit.sandbox.toolchains import maybe_tracked
 
 # A pattern in `paths.write` can match thousands of files.
 MAX_DESCRIPTORS = 200
@@ -161,7 +161,11 @@ class Mounts:
                 steps.append((path, self._show(path, discard, live)))
         steps += [(path, self._bind("--ro-bind", path)) for path in layout.protected]
         steps += [(path, self._write(path)) for path in writable]
-        steps += [(path, self._hide(path)) for path in layout.hidden]
+        # Git takes an empty folder for deleted files, and would commit that. It leaves alone
+        # those in a folder that it may not enter. Other programs fare better with an empty one.
+        in_writable = (path for path in layout.hidden if inside_any(path, layout.writable))
+        closed = set(maybe_tracked(filter(os.path.isdir, in_writable)))
+        steps += [(path, self._hide(path, path in closed)) for path in layout.hidden]
         return [
             *steps,
             ("/proc", ["--proc", "/proc"]),
@@ -192,12 +196,9 @@ class Mounts:
         self._launch.fds.append(open_exactly(path))
         return [f"{option}-fd", str(self._launch.fds[-1]), path]
 
-    def _hide(self, path: str) -> list[str]:
+    def _hide(self, path: str, closed: bool) -> list[str]:
         if os.path.isdir(path):
             self._sealed.append(path)
-            # Git takes an empty folder for deleted files, and would commit that. It leaves alone
-            # those in a folder that it may not enter. Other programs fare better with an empty one.
-            closed = inside_any(path, self._request.layout.writable) and may_be_tracked(path)
             return [*(("--perms", "0444") if closed else ()), "--tmpfs", path]
         # This mount allows no devices, so opening it fails, where an empty file would mislead.
         return ["--ro-bind", "/dev/null", path]

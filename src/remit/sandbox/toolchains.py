@@ -9,8 +9,9 @@ import os
 import re
 import shutil
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from functools import cache
 
 from remit.sandbox.paths import inside_any, within
 
@@ -189,23 +190,30 @@ def git_folders(workspace: str) -> Iterator[str]:
             yield target
 
 
-def may_be_tracked(folder: str) -> bool:
-    """Tell whether git's index could list files in a folder, without running git in it."""
-    top = os.path.dirname(folder)
-    while not os.path.lexists(f"{top}/.git"):
-        if top == "/":
-            return False
-        top = os.path.dirname(top)
+def maybe_tracked(folders: Iterable[str]) -> Iterator[str]:
+    """Yield the folders in which git's index could list files, without running git in them."""
+    index_of = cache(_plain_index)
+    for folder in folders:
+        top = os.path.dirname(folder)
+        while top != "/" and not os.path.lexists(f"{top}/.git"):
+            top = os.path.dirname(top)
+        index = index_of(top)
+        if index is None or os.fsencode(f"{os.path.relpath(folder, top)}/") in index:
+            yield folder
+
+
+def _plain_index(top: str) -> bytes | None:
+    """Return a repository's index, or `None` if it has one whose names cannot be searched for."""
     git = _git_file_target(top) or f"{top}/.git"
     if not os.path.isfile(f"{git}/index"):
-        return False
+        return b""
     with suppress(OSError), open(os.open(f"{git}/index", os.O_NONBLOCK), "rb") as file:
         index = file.read(_LARGEST_INDEX + 1)
         # Version 4 shortens its names, and a split index keeps most of them in another file.
         is_plain = index[4:8] != b"\0\0\0\4" and not glob.glob("sharedindex.*", root_dir=git)
         if is_plain and len(index) <= _LARGEST_INDEX:
-            return os.fsencode(f"{os.path.relpath(folder, top)}/") in index
-    return True
+            return index
+    return None
 
 
 def commit_folders(workspace: str) -> list[str]:
