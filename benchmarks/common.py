@@ -4,6 +4,7 @@ import argparse
 import atexit
 import os
 import shutil
+import socket
 import subprocess
 import sys
 import tempfile
@@ -50,6 +51,11 @@ def private_home() -> dict[str, str]:
     home = tempfile.mkdtemp(prefix="remit-benchmark-")
     atexit.register(shutil.rmtree, home, ignore_errors=True)
     return kept | NO_TELEMETRY | {"HOME": home}
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
 
 
 def report(

@@ -4,7 +4,6 @@ import asyncio
 import json
 import re
 import resource
-import socket
 import statistics
 import subprocess
 import sys
@@ -17,7 +16,7 @@ import psutil
 from pyreqwest.client import Client, ClientBuilder
 from pyreqwest.exceptions import PyreqwestError
 
-from benchmarks.common import arguments, peer_python, private_home, report
+from benchmarks.common import arguments, free_port, peer_python, private_home, report
 from benchmarks.scripted_server import scripted_server
 
 AGENTS = Path(__file__).parent / "agents"
@@ -30,8 +29,7 @@ async def server(
     python: Path | None, env: dict[str, str], tools: int
 ) -> AsyncIterator[tuple[Client, psutil.Process]]:
     """Start Remit, or with a `python` agno, and wait until it answers."""
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+    port = free_port()
     env = private_home() | env | {"TOOLS": str(tools), "PORT": str(port), "REMIT_TOKEN": TOKEN}
     env |= {"MODEL": f"turns-{TURNS}", "PYTHONPATH": str(AGENTS)}
     config = Path(env["HOME"], ".config/remit/config.toml")

@@ -18,7 +18,7 @@ from contextlib import AsyncExitStack, ExitStack, contextmanager
 from pathlib import Path
 
 from benchmarks import interface_calls
-from benchmarks.common import arguments, private_home, report
+from benchmarks.common import arguments, free_port, private_home, report
 from benchmarks.gateway import Client
 from benchmarks.scripted_server import scripted_server
 from remit import Agent, App
@@ -90,8 +90,7 @@ def running(argv):
 
 @contextmanager
 def host():
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
+    port = free_port()
     lifted = [f"--allow-tool={name}" for name in ("process_*", "screenshot")]
     line = http.client.HTTPConnection("127.0.0.1", port)
     headers = {
