@@ -6,11 +6,12 @@ DIR ?= .
 export PROFILE PROMPT DIR
 
 BIN := $(CURDIR)/.venv/bin
+UV := .uv/bin/uv
 
 .PHONY: run test lint bench
 
 run: .venv/.local
-	@cd "$$DIR" && "$(BIN)/remit" -p "$$PROFILE" "$$PROMPT"
+	@cd "$$DIR" && "$(BIN)/remit" run --download -p "$$PROFILE" "$$PROMPT"
 
 test: .venv/.test
 	"$(BIN)/pytest" -n auto -q
@@ -22,13 +23,17 @@ lint: .venv/.test .venv/.lint
 	"$(BIN)/lint-imports"
 
 bench: .venv/.all .venv/.test
-	"$(BIN)/python" -m benchmarks $(ARGS)
+	PATH="$$PATH:$(CURDIR)/.uv/bin" "$(BIN)/python" -m benchmarks $(ARGS)
 
-.venv/bin/uv:
-	$(PYTHON) -m venv .venv
-	"$(BIN)/python" -m pip install --quiet --disable-pip-version-check uv
+# Any Python can install uv, which then finds or fetches the version in .python-version.
+$(UV):
+	$(PYTHON) -m venv .uv
+	.uv/bin/python -m pip install --quiet --disable-pip-version-check uv
+
+.venv/pyvenv.cfg: .python-version | $(UV)
+	$(UV) venv --quiet --clear --python "$$(cat .python-version)" .venv
 
 # One stamp for each extra.
-.venv/.%: pyproject.toml | .venv/bin/uv
-	"$(BIN)/uv" pip install --quiet --compile-bytecode --python .venv -e ".[$*]"
+.venv/.%: pyproject.toml .venv/pyvenv.cfg | $(UV)
+	$(UV) pip install --quiet --compile-bytecode --python .venv -e ".[$*]"
 	@touch $@

@@ -29,8 +29,8 @@ class Request(Struct, frozen=True):
         return [message for message in self.history if isinstance(message, ToolMessage)]
 
 
-Reply = str | ToolCall | Sequence[ToolCall] | AssistantMessage | Exception
-Step = Reply | Callable[[Request], Any]
+type Reply = str | ToolCall | Sequence[ToolCall] | AssistantMessage | Exception
+type Step = Reply | Callable[[Request], Any]
 
 
 def call(name: str, /, **arguments: Any) -> ToolCall:
@@ -52,7 +52,7 @@ class ScriptedModel:
         self.requests: list[Request] = []
         self._steps = iter(steps)
 
-    def chat(self, system: str, tools: Sequence[ToolSpec]) -> "_Chat":
+    def chat(self, system: str, tools: Sequence[ToolSpec]) -> _Chat:
         return _Chat(self, system, tools)
 
     async def answer(self, request: Request) -> AssistantMessage:

@@ -67,7 +67,11 @@ def test_resume_after_a_signal_between_a_call_and_its_result(cli, home, stop):
         (["-p", "explorer", "-m", "anthropic:x", "Hi"], "ANTHROPIC_API_KEY"),
         (["--resume", "nope", "Hi"], "no session 'nope'"),
         (["-m", "ollama:x"], "prompt is empty"),
-        (["profiel", "list"], "Did you mean 'profile'"),
+        (["profiel", "list"], "Did you mean `remit profile`"),
+        (["profiles"], "Did you mean `remit profile`"),
+        (["help"], "Did you mean `remit --help`"),
+        (["mpc"], "Did you mean `remit mcp`"),
+        (["-p", "chat", "doctor"], "must come before the options"),
     ],
 )
 def test_bad_usage_gets_one_message_and_status_2(cli, arguments, cause):
@@ -75,6 +79,46 @@ def test_bad_usage_gets_one_message_and_status_2(cli, arguments, cause):
     assert (done.returncode, done.stdout) == (2, "")
     assert cause in done.stderr
     assert "Traceback" not in done.stderr
+
+
+@pytest.mark.parametrize("arguments", [["run", "profiles"], ["hello"], ["test"]])
+def test_one_word_can_be_a_prompt(cli, arguments):
+    with ModelServer(["Yes."]) as server:
+        assert cli(*arguments, "-p", "chat", env=server.env).stdout == "Yes.\n"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [(["profiles"], "not a command"), (["--bogus"], "--bogus"), (["-p", "nope", "Hi"], "nope")],
+)
+def test_with_json_an_error_is_a_line_of_json(cli, arguments, cause):
+    done = cli("--json", *arguments)
+    assert done.returncode == 2
+    assert cause in json.loads(done.stdout)["error"]
+
+
+def test_nothing_is_downloaded_unasked(cli, tmp_path):
+    # Only its presence is looked at before the question.
+    write(tmp_path / "modules/mistralrs.py", "")
+    hub = tmp_path / "hub"
+    env = {"PYTHONPATH": str(tmp_path / "modules"), "HF_HOME": str(hub), "HF_HUB_OFFLINE": "1"}
+    done = cli("Explain this project", env=env)
+    assert done.returncode == 2
+    assert " GB" in done.stderr and "--download" in done.stderr
+    assert not hub.exists()
+
+
+def test_waiting_on_a_silent_stdin_says_so(workspace):
+    pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
+    with (
+        ModelServer(["Read."]) as server,
+        subprocess.Popen(
+            [*REMIT, "-p", "chat", "Go."], env=os.environ | server.env, **pipes
+        ) as run,
+    ):
+        assert b"Waiting for input on stdin" in run.stderr.readline()
+        assert run.communicate(b"late")[0] == b"Read.\n"
+    assert "late" in json.dumps(server.requests[0], default=vars)
 
 
 def test_a_mistake_in_the_config_has_its_line(cli, home):

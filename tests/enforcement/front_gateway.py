@@ -32,4 +32,6 @@ async def attempt(workspace, profile, calls):
         results = [ask("tools/call", name=name, arguments=given) for name, given in calls]
         gateway.communicate()
     texts = ("\n".join(part["text"] for part in result["content"]) for result in results)
-    return Attempt(offered, list(map(Reply, texts, (result["isError"] for result in results))))
+    return Attempt(
+        offered, list(map(Reply, texts, (result["isError"] for result in results), strict=True))
+    )

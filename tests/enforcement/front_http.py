@@ -14,4 +14,4 @@ async def attempt(workspace, profile, calls):
             raise Rejected(response.json()["error"]["message"])
         events = [event async for event in events_of(response)]
     errors = [event["is_error"] for event in events if event["type"] == "tool_result"]
-    return Attempt(events[0]["tools"], list(map(Reply, results(events), errors)))
+    return Attempt(events[0]["tools"], list(map(Reply, results(events), errors, strict=True)))

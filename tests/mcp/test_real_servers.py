@@ -5,6 +5,7 @@ The npm parts need `npm install --prefix tests/mcp`, and the conformance suite N
 
 import asyncio
 import json
+import os
 import re
 import shutil
 import subprocess
@@ -95,10 +96,13 @@ async def test_real_servers_work_with_both_clients_on_both_protocols(
 ):
     require_npm()
     require(find_spec("mcp_server_git") and find_spec("mcp_server_time"), "needs the test extra")
+    git = os.environ.get("REMIT_TEST_NEW_GIT", "git")
+    version = re.findall(r"\d+", subprocess.check_output([git, "--version"], text=True))
+    require(tuple(map(int, version[:2])) >= (2, 52), "mcp-server-git needs git 2.52 or later")
     subprocess.run(["git", "init", "-q"], check=True)
     (workspace / "note.txt").write_text("héllo")
     servers = {
-        "git": [sys.executable, "-m", "mcp_server_git"],
+        "git": ["env", f"GIT_PYTHON_GIT_EXECUTABLE={git}", sys.executable, "-m", "mcp_server_git"],
         "time": [sys.executable, "-m", "mcp_server_time"],
         "all": ["node", f"{PACKAGES}/server-everything/dist/index.js"],
         "files": ["node", f"{PACKAGES}/server-filesystem/dist/index.js", "${workspaceFolder}"],

@@ -49,16 +49,19 @@ def as_user(user):
     drop = ["setpriv", f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups"]
     # Python or the checkout may lie in root's home. Show them, and nothing else of it.
     needed = [Path(path).resolve() for path in (sys.base_prefix, sys.prefix, remit.__path__[0])]
+    # The way to Python may lead through a link there too, as it does for a version's alias.
+    needed.append(Path(sys._base_executable).parents[1])
     closed = {up for path in needed for up in path.parents if not up.stat().st_mode & 0o001}
     if not closed:
         return drop
     # It shows Python to another user.
     require_backend("bubblewrap")
     mounts = [word for folder in sorted(closed) for word in ("--tmpfs", folder)]
-    for path in needed:
+    for path in dict.fromkeys(needed):
         if closed & set(path.parents):
             mounts += [word for up in reversed(path.parents) for word in ("--dir", up)]
-            mounts += ["--ro-bind", path, path]
+            linked = path.is_symlink()
+            mounts += ["--symlink" if linked else "--ro-bind", path.resolve(), path]
     return [host_program("bwrap", os.getcwd()), "--dev-bind", "/", "/", *mounts, *drop]
 
 

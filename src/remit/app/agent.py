@@ -122,7 +122,7 @@ class Agent:
         async with self.conversation(prompt, emit, **options) as conversation:
             return await conversation.send(prompt, images)
 
-    async def __aenter__(self) -> "Agent":
+    async def __aenter__(self) -> Agent:
         """Keep the store and MCP servers open between runs."""
         await self.app.__aenter__()
         return self

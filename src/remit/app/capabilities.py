@@ -9,7 +9,7 @@ from remit.core.protocols import Sandbox
 from remit.core.session import Session
 from remit.tools import FAMILIES
 
-Folder = str | os.PathLike[str]
+type Folder = str | os.PathLike[str]
 
 
 def filesystem(

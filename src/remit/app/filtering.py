@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from remit.app.catalogue import BUILT_IN_NAMES, Catalogue
 from remit.core.errors import ConfigError
@@ -12,10 +12,10 @@ from remit.profiles.library import Library
 from remit.profiles.profile import Profile
 from remit.profiles.resolve import resolve
 
-Definition = TypeVar("Definition", bound=Mapping[str, Any])
 
-
-def filter_tools(definitions: Iterable[Definition], profile: str | Profile) -> list[Definition]:
+def filter_tools[Definition: Mapping[str, Any]](
+    definitions: Iterable[Definition], profile: str | Profile
+) -> list[Definition]:
     """Keep the definitions that a profile allows, by their `function_id`, `id` or `name`.
 
     A definition's effects are its `effects`, else those of the built-in tool with its id, else all

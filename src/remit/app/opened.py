@@ -25,7 +25,7 @@ DEFAULT_TOOL_BUDGET = 4000
 class Opened:
     def __init__(
         self,
-        app: "App",
+        app: App,
         resolved: Resolved,
         request: RequestContext,
         emit: Emit,
@@ -91,7 +91,7 @@ class Opened:
 class Adapters:
     """Makes one session's adapters, importing each on first use."""
 
-    def __init__(self, app: "App", opened: Opened | None = None) -> None:
+    def __init__(self, app: App, opened: Opened | None = None) -> None:
         self.settings = app.settings
         self._app = app
         self._opened = opened
@@ -113,7 +113,7 @@ class Adapters:
 
         return open_egress(session)
 
-    def spawner(self, session: Session) -> "Spawner":
+    def spawner(self, session: Session) -> Spawner:
         from remit.app.subagents.tree import Children
 
         if self._opened is None:

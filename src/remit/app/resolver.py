@@ -73,7 +73,7 @@ class Resolver:
         self._lacking: dict[Tool, str | None] = {}
 
     @cached_property
-    def upstream(self) -> "Upstream":
+    def upstream(self) -> Upstream:
         from remit.upstream import Upstream
 
         return Upstream(self._mcp_files, self._settings, workspace=self._workspace)

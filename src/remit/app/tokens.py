@@ -6,9 +6,9 @@ from remit.core.tool import ToolSpec
 
 
 def count_tokens(text: str) -> int:
-    from rs_bpe.bpe import openai
+    from bpe_openai import get_encoding
 
-    return int(openai.o200k_base().count(text))
+    return len(get_encoding("o200k_base").encode_ordinary(text))
 
 
 def spec_tokens(spec: ToolSpec) -> int:

@@ -48,7 +48,7 @@ def tracing(session: Session) -> Iterator[None]:
         session.emit = emit
 
 
-def _provider() -> "TracerProvider | None":
+def _provider() -> TracerProvider | None:
     """The program's own provider if it has set one, else one for the configured endpoint."""
     if trace := sys.modules.get("opentelemetry.trace"):
         own: TracerProvider = trace.get_tracer_provider()
@@ -61,7 +61,7 @@ def _provider() -> "TracerProvider | None":
 
 
 @cache
-def _exporting() -> "TracerProvider":
+def _exporting() -> TracerProvider:
     """The SDK reads the other `OTEL_*` variables itself, and sends what is left at exit."""
     from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
     from opentelemetry.sdk.resources import OTELResourceDetector, Resource

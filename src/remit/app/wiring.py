@@ -34,7 +34,7 @@ if TYPE_CHECKING:
 LOCAL_USER = "local"
 MAX_CACHED_GRANTS = 256
 # A name, a path, a profile, or a function from the request to one.
-ProfileLike = str | os.PathLike[str] | Profile | ProfileFunction
+type ProfileLike = str | os.PathLike[str] | Profile | ProfileFunction
 
 
 class App:
@@ -92,7 +92,7 @@ class App:
         return open_store(self.settings)
 
     @property
-    def upstream(self) -> "Upstream":
+    def upstream(self) -> Upstream:
         return self._resolver.upstream
 
     def workspace_of(self, user: str) -> str:

@@ -98,7 +98,7 @@ async def _run(session: Session, command: tuple[str, ...]) -> int:
         feeding.cancel()
 
 
-def _interrupt(process: Process, task: "asyncio.Task[object] | None") -> None:
+def _interrupt(process: Process, task: asyncio.Task[object] | None) -> None:
     """Pass Ctrl-C on. A second one within a second ends the command."""
     _pass_on(process, signal.SIGINT)
     loop = asyncio.get_running_loop()

@@ -4,6 +4,7 @@ import gc
 import os
 import sys
 from importlib import import_module
+from itertools import takewhile
 
 import click
 
@@ -36,7 +37,11 @@ class Commands(click.Group):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         is_own = bool(args) and args[0] in (*COMMANDS, "-h", "--help", "--version")
         completing_command = ctx.resilient_parsing and not args
-        return super().parse_args(ctx, args if is_own or completing_command else ["run", *args])
+        if is_own or completing_command:
+            return super().parse_args(ctx, args)
+        # With no `run` before it, a prompt may be a mistyped command. `run` looks for that.
+        ctx.obj = list(COMMANDS)
+        return super().parse_args(ctx, ["run", *args])
 
 
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
@@ -63,16 +68,21 @@ def main() -> None:
         sys.stdout.flush()
     except click.ClickException as error:
         error.show()
+        _report_as_json(error.format_message())
         status = error.exit_code
     except RemitError as error:
         status = _fail(str(error), error.exit_status)
-    except (click.Abort, KeyboardInterrupt):
+        # A run that began has already printed its `result` line, which has the error.
+        if error.result is None:
+            _report_as_json(str(error))
+    except click.Abort, KeyboardInterrupt:
         status = 130
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         status = 141
     except OSError as error:
         status = _fail(describe_error(error), 1)
+        _report_as_json(describe_error(error))
     # Likewise the interpreter's last collection, over objects that are about to go anyway.
     gc.freeze()
     sys.exit(status if isinstance(status, int) else 0)
@@ -83,3 +93,11 @@ def _fail(message: str, status: int) -> int:
 
     click.echo(f"Error: {safe(message)}", err=True)
     return status
+
+
+def _report_as_json(message: str) -> None:
+    """Read `--json` from the raw arguments, since the error may be that they do not parse."""
+    from remit.cli.output import print_json
+
+    if "--json" in takewhile(lambda word: word != "--", sys.argv[1:]):
+        print_json({"type": "error", "error": message})

@@ -4,11 +4,10 @@ import re
 import signal
 import sys
 from collections.abc import Coroutine, Iterable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 
-T = TypeVar("T")
 # Control codes can redraw the screen or set the clipboard; direction marks can reorder a command.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -39,7 +38,7 @@ def print_table(headers: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
 
     cells = [list(headers), *([one_line(str(cell), 500) for cell in row] for row in rows)]
     widths = [max(len(row[column]) for row in cells) for column in range(len(headers))]
-    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
+    lines = ["  ".join(map(str.ljust, row, widths, strict=True)).rstrip() for row in cells]
     if sys.stdout.isatty():
         room = max(get_terminal_size().columns, sum(widths[:-1]) + 2 * len(widths) + 20)
         lines = [line if len(line) <= room else f"{line[: room - 1]}…" for line in lines]
@@ -51,7 +50,7 @@ def warn(warnings: Iterable[str]) -> None:
         click.secho(f"Warning: {safe(warning)}", fg="yellow", err=True)
 
 
-def run_async(coroutine: Coroutine[Any, Any, T]) -> T:
+def run_async[T](coroutine: Coroutine[Any, Any, T]) -> T:
     """Run to the end. A signal cancels it first, so that sessions close and no child is left."""
     import asyncio
 

@@ -24,7 +24,7 @@ from remit.profiles.places import TESTS_SUFFIXES
 from remit.profiles.profile import Profile, file_stem
 from remit.profiles.writing import check_name
 
-Names = tuple[str, ...]
+type Names = tuple[str, ...]
 _SAID = {"may_call": "may call", "asks": "asks", "is_refused": "is refused", "error": "error"}
 _FORBIDDING = ("deny", "paths.hide", "paths.protect", "commands.ask", "commands.deny")
 

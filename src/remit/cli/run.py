@@ -1,8 +1,10 @@
 """`remit run`: one prompt, or a chat."""
 
 import os
+import select
 import stat
 import sys
+from collections.abc import Sequence
 from typing import Any
 
 import click
@@ -13,8 +15,10 @@ from remit.cli.asking import choose_approver, choose_asker, read_line, somebody_
 from remit.cli.display import choose_display
 from remit.cli.options import json_option, mcp_config_option, profile_option, was_given, yes_option
 from remit.cli.output import print_json, run_async
-from remit.core.errors import ConfigError, did_you_mean
+from remit.core.errors import ConfigError
 from remit.core.messages import Image
+
+SILENT_STDIN_SECONDS = 1
 
 
 @click.command()
@@ -30,6 +34,7 @@ from remit.core.messages import Image
     type=click.Path(exists=True, dir_okay=False),
     help="Attach a PNG, JPEG, GIF or WebP file. May be repeated.",
 )
+@click.option("--download", is_flag=True, help="With no model set, download the embedded one.")
 @mcp_config_option
 @yes_option
 @json_option
@@ -40,16 +45,13 @@ def run(
     resume: str | None,
     max_turns: int | None,
     image_paths: tuple[str, ...],
+    download: bool,
     mcp_configs: tuple[str, ...],
     yes: bool,
     as_json: bool,
 ) -> None:
     """Run an agent. With no prompt, chat. Piped input joins the prompt."""
-    if len(words) > 1:
-        from remit.cli.main import COMMANDS
-
-        hint = "" if words[0] in COMMANDS else did_you_mean(words[0], COMMANDS)
-        raise click.UsageError(f"Put a command first, or the prompt in quotes.{hint}")
+    _refuse_mistyped_command(words, click.get_current_context().obj or ())
     app = App(mcp_configs=mcp_configs)
     chosen = profile if was_given("profile") else None
     if chosen:
@@ -66,17 +68,45 @@ def run(
     }
 
     async def start() -> None:
-        options["model"] = model if resume else await _settle_model(app, chosen, model, yes)
+        if not chatting:
+            user_message(prompt, images)
+        may_download = yes or download
+        options["model"] = (
+            model if resume else await _settle_model(app, chosen, model, may_download)
+        )
         if chatting:
             from remit.cli.chat import chat
 
             return await chat(app, chosen, images, options)
-        user_message(prompt, images)
         async with converse(app, chosen, message=prompt, **options) as conversation:
             await conversation.send(prompt, images)
         return None
 
     run_async(start())
+
+
+def _refuse_mistyped_command(words: Sequence[str], commands: Sequence[str]) -> None:
+    """`commands` is empty when the user wrote `run`, and so meant a prompt."""
+    first = words[0].strip().lower() if words else ""
+    meant = _nearest_command(first, commands) if commands and first.isalpha() else None
+    hint = f" Did you mean `remit {meant}`?" if meant else ""
+    if len(words) > 1:
+        raise click.UsageError(f"Put a command first, or the prompt in quotes.{hint}")
+    if meant:
+        problem = "must come before the options" if words[0] in commands else "is not a command"
+        raise click.UsageError(
+            f"'{words[0]}' {problem}.{hint} To send it as a prompt, use `remit run {words[0]}`."
+        )
+
+
+def _nearest_command(word: str, commands: Sequence[str]) -> str | None:
+    from difflib import get_close_matches
+
+    known = {name: name for name in commands} | {"help": "--help", "version": "--version"}
+    # Two swapped letters in a short name score too low for difflib.
+    swapped = [name for name in known if sorted(name) == sorted(word) and name[0] == word[0]]
+    found = get_close_matches(word[:50], known, 1, 0.78) or swapped
+    return known[found[0]] if found else None
 
 
 def _piped_input(has_prompt: bool) -> str:
@@ -85,6 +115,8 @@ def _piped_input(has_prompt: bool) -> str:
     # Some launchers leave a socket open as stdin, and never write to it.
     if has_prompt and stat.S_ISSOCK(os.fstat(sys.stdin.fileno()).st_mode):
         return ""
+    if not select.select([sys.stdin], [], [], SILENT_STDIN_SECONDS)[0]:
+        click.echo("Waiting for input on stdin. Close it, or add `< /dev/null`.", err=True)
     content = sys.stdin.buffer.read(MAX_PROMPT_CHARACTERS + 1)
     if len(content) > MAX_PROMPT_CHARACTERS:
         raise ConfigError(f"The piped input is over the limit of {MAX_PROMPT_CHARACTERS:,} bytes.")
@@ -103,22 +135,29 @@ def _read_image(path: str) -> Image:
         return Image(file.read(), media_type)
 
 
-async def _settle_model(app: App, profile: str | None, model: str | None, yes: bool) -> str | None:
-    """Fall back on the embedded model if it is installed, and announce any download."""
+async def _settle_model(
+    app: App, profile: str | None, model: str | None, may_download: bool
+) -> str | None:
+    """Fall back on the embedded model if it is installed. Naming a model allows its download."""
     from importlib.util import find_spec
 
     from remit.models import EMBEDDED_MODEL, download_needed
     from remit.profiles.profile import Profile
 
     found = app.library.find(profile or "default")
-    name = model or app.default_model_name(found if isinstance(found, Profile) else None)
-    if name is None and find_spec("mistralrs"):
-        name = model = EMBEDDED_MODEL
-        click.echo(f"No model or provider key is set, so this runs on {name}.", err=True)
-    if name and (download := download_needed(name)):
+    named = model or app.default_model_name(found if isinstance(found, Profile) else None)
+    if named is None and find_spec("mistralrs"):
+        model = EMBEDDED_MODEL
+        click.echo(f"No model or provider key is set, so this runs on {model}.", err=True)
+    if download := download_needed(named or model or ""):
         click.echo(download, err=True)
-        if not yes and somebody_is_there():
-            answer = await read_line("Download it? [y/N] ")
-            if (answer or "").lower() not in ("y", "yes"):
-                raise ConfigError("Nothing was downloaded. Choose a model with -m.")
+        if not (named or may_download or await _agrees("Download it? [y/N] ")):
+            raise ConfigError(
+                "Nothing was downloaded. Allow it with --download, set a provider's key such as "
+                "ANTHROPIC_API_KEY, or choose a model with -m."
+            )
     return model
+
+
+async def _agrees(question: str) -> bool:
+    return somebody_is_there() and (await read_line(question) or "").lower() in ("y", "yes")

@@ -5,7 +5,7 @@ import os
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import AsyncExitStack
 from datetime import datetime
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 import msgspec
@@ -18,7 +18,6 @@ from remit.core.messages import AssistantMessage, Entry, Summary, Text, ToolMess
 from remit.core.store import SessionInfo, Store
 from remit.core.truncate import truncate
 
-T = TypeVar("T")
 _RESULT_SHOWN = 1000
 _RUNNING_SECONDS = 2
 
@@ -113,7 +112,7 @@ def delete(session_ids: tuple[str, ...], as_json: bool) -> None:
         click.echo(safe(f"Deleted {', '.join(wanted)}."))
 
 
-def _with_store(work: Callable[[Store], Awaitable[T]]) -> T:
+def _with_store[T](work: Callable[[Store], Awaitable[T]]) -> T:
     async def run() -> T:
         async with App() as app:
             return await work(app.store)

@@ -12,7 +12,7 @@ class RemitError(Exception):
 
     exit_status = 1
     # If this ended a run: its last event, with the session's id and the receipt so far.
-    result: "Result | None" = None
+    result: Result | None = None
 
 
 class ConfigError(RemitError):

@@ -26,9 +26,9 @@ class Receipt(Struct):
     protected_changed: list[str] = []
     turns: int = 0
     tokens: Usage = Usage()
-    children: dict[str, "Receipt"] = {}
+    children: dict[str, Receipt] = {}
 
-    def add_effects(self, other: "Receipt") -> None:
+    def add_effects(self, other: Receipt) -> None:
         self.files_changed = list(dict.fromkeys(self.files_changed + other.files_changed))
         self.protected_changed = list(
             dict.fromkeys(self.protected_changed + other.protected_changed)
@@ -111,7 +111,7 @@ class Notice(Struct, tag="notice"):
 
 class ChildEvent(Struct, tag="child"):
     agent_id: str
-    event: "Event"
+    event: Event
 
 
 Status = Literal["done", "failed", "cancelled"]
@@ -141,7 +141,7 @@ Event = (
     | ChildEvent
     | Result
 )
-Emit = Callable[[Event], None]
+type Emit = Callable[[Event], None]
 
 
 def discard(event: Event) -> None:

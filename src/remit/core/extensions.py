@@ -22,7 +22,7 @@ class RequestContext(Struct, frozen=True, kw_only=True):
 
 
 # Returns text for the system prompt.
-ContextProvider = Callable[[RequestContext], str | Awaitable[str | None] | None]
+type ContextProvider = Callable[[RequestContext], str | Awaitable[str | None] | None]
 
 
 class Call(Struct, frozen=True):

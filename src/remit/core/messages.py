@@ -28,7 +28,7 @@ class Usage(Struct, frozen=True):
     output: int = 0
     cached: int = 0
 
-    def __add__(self, other: "Usage") -> "Usage":
+    def __add__(self, other: Usage) -> Usage:
         return Usage(
             self.input + other.input, self.output + other.output, self.cached + other.cached
         )

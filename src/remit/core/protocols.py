@@ -100,5 +100,5 @@ class Egress(Protocol):
 
 # "session" also approves the same question for the rest of the session.
 Answer = bool | Literal["session"]
-Approver = Callable[[Approval], Answer | Awaitable[Answer]]
-Asker = Callable[[Question], str | Awaitable[str | None] | None]
+type Approver = Callable[[Approval], Answer | Awaitable[Answer]]
+type Asker = Callable[[Question], str | Awaitable[str | None] | None]

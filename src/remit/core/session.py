@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack
 from contextvars import ContextVar
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol
 
 from remit.core.calling import call_off_loop
 from remit.core.errors import Refusal, ToolError
@@ -21,8 +21,6 @@ from remit.core.truncate import DEFAULT_LIMIT
 if TYPE_CHECKING:
     from remit.core.spawner import Spawner
 
-T = TypeVar("T")
-
 
 class Services(Protocol):
     """Makes a session's adapters, each on first use, so that a run loads only what it needs."""
@@ -32,11 +30,11 @@ class Services(Protocol):
     @property
     def store(self) -> Store: ...
 
-    def sandbox(self, session: "Session") -> Sandbox: ...
+    def sandbox(self, session: Session) -> Sandbox: ...
 
-    def egress(self, session: "Session") -> Egress: ...
+    def egress(self, session: Session) -> Egress: ...
 
-    def spawner(self, session: "Session") -> "Spawner": ...
+    def spawner(self, session: Session) -> Spawner: ...
 
 
 class Session:
@@ -84,7 +82,7 @@ class Session:
         return self._adapter("egress", self.services.egress)
 
     @property
-    def spawner(self) -> "Spawner":
+    def spawner(self) -> Spawner:
         return self._adapter("spawner", self.services.spawner)
 
     @property
@@ -92,14 +90,14 @@ class Session:
         """Tell whether closing would lose something, such as a shell or a standing approval."""
         return bool(self._resources or self._approved)
 
-    def _adapter(self, name: str, make: Callable[["Session"], T]) -> T:
+    def _adapter[T](self, name: str, make: Callable[[Session], T]) -> T:
         if name not in self._adapters:
             self._adapters[name] = make(self)
             self.cleanup.push_async_callback(self._adapters[name].aclose)
         adapter: T = self._adapters[name]
         return adapter
 
-    async def resource(self, open_it: Callable[["Session"], AbstractAsyncContextManager[T]]) -> T:
+    async def resource[T](self, open_it: Callable[[Session], AbstractAsyncContextManager[T]]) -> T:
         """Open something once for the session, such as a shell, and close it at the end."""
         if open_it not in self._resources:
             async with self._opening.setdefault(open_it, asyncio.Lock()):

@@ -19,7 +19,7 @@ from remit.core.truncate import DEFAULT_HINT
 ALL_EFFECTS = frozenset({"read", "write", "network", "exec"})
 MAX_WIRE_NAME = 48
 Limit = Literal["paths", "hosts", "commands"]
-Function = Callable[..., Any]
+type Function = Callable[..., Any]
 
 
 class ToolSpec(Struct, frozen=True):
@@ -57,7 +57,7 @@ class ToolResult:
         return f"ToolResult({self.text!r}, details={self.details!r}, is_error={self.is_error})"
 
     @classmethod
-    def of(cls, value: Any) -> "ToolResult":
+    def of(cls, value: Any) -> ToolResult:
         """Wrap whatever a tool returned. Data goes to the model as JSON and stays in `details`."""
         if isinstance(value, ToolResult):
             return value

@@ -49,7 +49,7 @@ def token_in(headers: Headers) -> str:
     return token.strip() if scheme.lower() == "bearer" else ""
 
 
-def guarded(gateway: "HttpGateway", profile: ProfileLike, token: str) -> ASGIApp:
+def guarded(gateway: HttpGateway, profile: ProfileLike, token: str) -> ASGIApp:
     async def serve(scope: Scope, receive: Receive, send: Send) -> None:
         refusal = _refusal(scope, token)
         if refusal is None:

@@ -86,7 +86,7 @@ class Desk:
     @asynccontextmanager
     async def open(
         cls, app: App, profile: ProfileLike, terms: Terms, user: str = LOCAL_USER
-    ) -> AsyncIterator["Desk"]:
+    ) -> AsyncIterator[Desk]:
         desk = cls(terms)
         approver = terms.approver or desk._approve
         async with app.open(
@@ -234,6 +234,6 @@ async def _elicit(request: Request, form: dict[str, Any], terms: Terms) -> dict[
             reply = await request.session.elicit_form(
                 form["message"], form["requestedSchema"], request.request_id
             )
-    except (MCPError, TimeoutError, ValueError):
+    except MCPError, TimeoutError, ValueError:
         return {}
     return reply.model_dump()

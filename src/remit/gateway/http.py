@@ -65,7 +65,7 @@ class HttpGateway:
         )
 
     @asynccontextmanager
-    async def run(self) -> AsyncIterator["HttpGateway"]:
+    async def run(self) -> AsyncIterator[HttpGateway]:
         try:
             async with self._manager.run():
                 self._running = True

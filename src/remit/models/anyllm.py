@@ -34,7 +34,7 @@ class AnyLlmTransport:
         variables = self._new_client().ENV_API_KEY_NAME.split("/")
         self._secrets = [os.environ.get(variable) for variable in variables]
 
-    def _new_client(self) -> "AnyLLM":
+    def _new_client(self) -> AnyLLM:
         from any_llm import AnyLLM
 
         try:

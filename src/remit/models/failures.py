@@ -69,7 +69,7 @@ def from_error(error: Any, status: int = 0, wait: float | None = None) -> Failur
 def from_response(status: int, body: bytes, header: Callable[[str], str | None]) -> Failure:
     try:
         error = msgspec.json.decode(body)
-    except (ValueError, RecursionError, msgspec.DecodeError):
+    except ValueError, RecursionError, msgspec.DecodeError:
         # A proxy's HTML page, usually.
         error = re.sub(r"<[^<>]*>", " ", body.decode(errors="replace")).strip()
     wait = retry_after(header("retry-after"), header("retry-after-ms"))
@@ -101,7 +101,7 @@ def retry_after(seconds_or_date: str | None, milliseconds: str | None) -> float 
             return float(value) * scale
     try:
         return max(0, parsedate_to_datetime(seconds_or_date or "").timestamp() - time.time())
-    except (ValueError, OverflowError):
+    except ValueError, OverflowError:
         return None
 
 

@@ -32,7 +32,7 @@ class LocalModel:
         self.max_output = limits.max_output(1024)
         self._engine: Engine | None = None
 
-    def chat(self, system: str, tools: Sequence[ToolSpec]) -> "LocalChat":
+    def chat(self, system: str, tools: Sequence[ToolSpec]) -> LocalChat:
         guided = self.name == hub.EMBEDDED_MODEL
         return LocalChat(self, Prompt(system, tools, self.context_window, guided))
 

@@ -54,7 +54,7 @@ class Engine:
 
     async def generate(
         self, messages: list[dict[str, str]], grammar: str | None, max_tokens: int
-    ) -> AsyncGenerator[Output, None]:
+    ) -> AsyncGenerator[Output]:
         """Yield one request's outputs. The last is "done" or "error"."""
         number, loop = next(self._ids), asyncio.get_running_loop()
         outputs: asyncio.Queue[Output] = asyncio.Queue()

@@ -59,5 +59,5 @@ class Offer:
             return self._sent[position] if position < len(self._sent) else None
         return None
 
-    def without(self, name: str, reason: str) -> "Offer":
+    def without(self, name: str, reason: str) -> Offer:
         return Offer(self._wire, self.specs, {**self.set_aside, name: reason})

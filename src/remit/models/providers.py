@@ -124,7 +124,7 @@ def open_model(name: str, settings: Settings) -> Model:
     return RemoteModel(name, wire, transport, window, provider.max_tools)
 
 
-def _wire(wire_format: Format, provider: str, model: str) -> "Wire":
+def _wire(wire_format: Format, provider: str, model: str) -> Wire:
     if wire_format == "messages":
         from remit.models.anthropic import Messages
 

@@ -37,7 +37,7 @@ class RemoteModel:
         self.retries = limits.retries()
         self._offers: dict[tuple[str, ...], Offer] = {}
 
-    def chat(self, system: str, tools: Sequence[ToolSpec]) -> "RemoteChat":
+    def chat(self, system: str, tools: Sequence[ToolSpec]) -> RemoteChat:
         if self.max_tools is not None and len(tools) > self.max_tools:
             raise ModelError(
                 f"{self.name} takes at most {self.max_tools} tools, and was offered {len(tools)}."

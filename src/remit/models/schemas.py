@@ -9,7 +9,7 @@ from typing import Any, Literal
 from urllib.parse import unquote
 
 Dialect = Literal["openai", "anthropic", "gemini"]
-Schema = dict[str, Any]
+type Schema = dict[str, Any]
 
 _NOISE = {"$schema", "$id", "$comment", "title", "$defs", "definitions"}
 _SCHEMA_VALUED = {
@@ -200,7 +200,7 @@ def _follow(root: Schema, pointer: str) -> Any:
                 key = step.replace("~1", "/").replace("~0", "~")
                 node = node[int(key) if isinstance(node, list) else key]
             return node
-    except (LookupError, TypeError, ValueError):
+    except LookupError, TypeError, ValueError:
         pass
     raise Unfixable(f"its schema refers to {pointer}, which is not in it")
 

@@ -16,7 +16,7 @@ from remit.models.schemas import Dialect
 
 Json = dict[str, Any]
 # A part of a reply: its kind, and the block that would be sent back for reasoning or text.
-Part = tuple[Literal["reasoning", "text", "call"], Json | None]
+type Part = tuple[Literal["reasoning", "text", "call"], Json | None]
 
 # Several providers refuse a message with no content.
 EMPTY = "(empty)"
@@ -136,7 +136,7 @@ def arguments_object(call: ToolCall) -> Json:
     """Providers refuse malformed arguments in a history. The result says what was wrong."""
     try:
         return _decode_object(call.arguments)
-    except (ValueError, RecursionError, msgspec.DecodeError):
+    except ValueError, RecursionError, msgspec.DecodeError:
         return {}
 
 

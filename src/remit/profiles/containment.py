@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from remit.core.grant import Allowlist
 from remit.core.patterns import covers, wildcard
 
-Contains = Callable[[str, str], bool]
+type Contains = Callable[[str, str], bool]
 
 
 def path_contains(outer: str, inner: str) -> bool:

@@ -22,7 +22,7 @@ MAX_ANCESTORS = 32
 _NAME = re.compile(rb"""^(?:\xef\xbb\xbf)?name[ \t]*[:=][ \t]*["']?([^"'#\r\n]*)""", re.M)
 # How a YAML file shows that it is meant as an agent's.
 AGENT_KEY = re.compile(rb"^(?:\xef\xbb\xbf)?(?:profile|instructions|extends|tools)\s*:", re.M)
-Match = tuple[Place, Path]
+type Match = tuple[Place, Path]
 
 
 class Entry(Struct, frozen=True):

@@ -12,7 +12,7 @@ from remit.profiles.selection import deny_rules, rules_of
 WORKSPACE = Allowlist((".",), BUILT_IN)
 # The source of the rule that protects each profile's file.
 OWN_FILE = "the profile's own file"
-Lists = tuple[Allowlist, ...]
+type Lists = tuple[Allowlist, ...]
 
 
 def gather_limits(

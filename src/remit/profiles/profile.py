@@ -22,14 +22,14 @@ class Profile:
         context: Text, or functions from the request to text, for the system prompt.
     """
 
-    extends: "tuple[str | Profile, ...]"
+    extends: tuple[str | Profile, ...]
     linked = False
     capabilities: tuple[Capability, ...] = ()
     plugins: tuple[Plugin, ...] = ()
     context: tuple[str | ContextProvider, ...] = ()
     # The objects behind some of the names in `tools` and `delegates`.
     own_tools: tuple[Tool, ...] = ()
-    own_delegates: "tuple[Profile, ...]" = ()
+    own_delegates: tuple[Profile, ...] = ()
 
     def __init__(
         self,
@@ -39,13 +39,13 @@ class Profile:
         *,
         tools: Sequence[str | Tool] | None = None,
         deny: Sequence[str | Tool] = (),
-        extends: "str | Profile | Sequence[str | Profile]" = (),
+        extends: str | Profile | Sequence[str | Profile] = (),
         behavior: Behavior | Mapping[str, bool] | None = None,
         paths: Paths | Mapping[str, Sequence[str] | None] | None = None,
         hosts: Sequence[str] | None = None,
         private_hosts: Sequence[str] | None = None,
         commands: Commands | Mapping[str, Sequence[str] | None] | None = None,
-        delegates: "Sequence[str | Profile]" = (),
+        delegates: Sequence[str | Profile] = (),
         unconfined: bool | None = None,
         model: str | None = None,
         max_turns: int | None = None,
@@ -114,7 +114,7 @@ class Profile:
     @classmethod
     def from_file_fields(
         cls, written: Mapping[str, Any], origin: Origin, notes: Sequence[str] = ()
-    ) -> "Profile":
+    ) -> Profile:
         """Make a profile from what a file says, where a blank list is not an omitted one."""
         warnings = [*notes, *check_unknown_keys(written, origin)]
         fields = parse_fields(written, origin)
@@ -140,14 +140,14 @@ class Profile:
         return f"{scope}:{self.name if scope == 'python' else file_stem(self.source)}"
 
     @property
-    def parents(self) -> list["Profile"]:
+    def parents(self) -> list[Profile]:
         """`extends`, once `Library.link` has replaced its names."""
         for parent in self.extends:
             if isinstance(parent, str):
                 raise ConfigError(f"{self.source}: '{parent}' has not been looked up.")
         return [parent for parent in self.extends if isinstance(parent, Profile)]
 
-    def lineage(self) -> list["Profile"]:
+    def lineage(self) -> list[Profile]:
         """The ancestors and then the profile itself, each once."""
         seen: dict[int, Profile] = {}
 
@@ -165,7 +165,7 @@ class Profile:
         values = (getattr(profile, field) for profile in reversed(self.lineage()))
         return (value for value in values if value is not None)
 
-    def with_parents(self, parents: Sequence["Profile"]) -> "Profile":
+    def with_parents(self, parents: Sequence[Profile]) -> Profile:
         linked = copy.copy(self)
         linked.extends, linked.linked = tuple(parents), True
         return linked
@@ -174,7 +174,7 @@ class Profile:
         return f"<Profile {self.name}>"
 
 
-ProfileFunction = Callable[[RequestContext], Profile | Awaitable[Profile]]
+type ProfileFunction = Callable[[RequestContext], Profile | Awaitable[Profile]]
 
 
 class DynamicProfile:

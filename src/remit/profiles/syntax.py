@@ -6,7 +6,7 @@ from typing import Any
 
 from remit.core.errors import ConfigError
 
-Lines = dict[str, int]
+type Lines = dict[str, int]
 MAX_DEPTH = 20
 MAX_VALUES = 20_000
 # Characters, with the keys above it. Each line's label repeats them.
@@ -161,11 +161,10 @@ def _scalar(event: Any) -> Any:
 
 def parse_toml(text: str, source: str, *, skim: bool = False) -> tuple[dict[str, Any], Lines]:
     """To skim is to do without the lines and a Codex prompt, which take most of the time."""
-    # tomllib, compiled: agent files hold long strings, which tomllib reads a letter at a time.
-    import tomli
+    import tomllib
 
     try:
-        values = tomli.loads(_PLAIN_PROMPT.sub(_only_breaks, text, 1) if skim else text)
+        values = tomllib.loads(_PLAIN_PROMPT.sub(_only_breaks, text, 1) if skim else text)
     except RecursionError:
         raise ConfigError(f"{source}:1: nested too deeply.") from None
     except ValueError as error:

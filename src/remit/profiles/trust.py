@@ -51,5 +51,5 @@ class Trust:
     def _digests(self) -> dict[str, str]:
         try:
             return msgspec.json.decode(self._file.read_bytes(), type=dict[str, str])
-        except (OSError, msgspec.DecodeError):
+        except OSError, msgspec.DecodeError:
             return {}

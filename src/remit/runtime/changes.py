@@ -8,9 +8,9 @@ from remit.core.events import Receipt
 from remit.core.grant import Grant
 
 # A folder's files by name. Unlike the modification time, a program cannot set the change time back.
-Stamps = dict[str, tuple[int, int, int]]
+type Stamps = dict[str, tuple[int, int, int]]
 # By folder, with its last slash. `None` is for a folder that lay past the limit.
-Snapshot = dict[str, Stamps | None]
+type Snapshot = dict[str, Stamps | None]
 # Dependencies and caches, which nobody wants on a receipt.
 SKIPPED = frozenset(
     {"node_modules", ".venv", "__pycache__", ".mypy_cache", ".pytest_cache", ".ruff_cache", ".tox"}

@@ -197,7 +197,7 @@ def _points_back(git_folder: Path, git_file: Path) -> bool:
     """A linked worktree's own folder names it. A `.git` file alone could point anywhere."""
     try:
         return (git_folder / (git_folder / "gitdir").read_text().strip()).resolve() == git_file
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return False
 
 

@@ -133,7 +133,7 @@ class Loop:
 def _shown(arguments: str) -> Any:
     try:
         return msgspec.json.decode(arguments)
-    except (ValueError, msgspec.DecodeError, RecursionError):
+    except ValueError, msgspec.DecodeError, RecursionError:
         return arguments
 
 

@@ -54,7 +54,7 @@ class Command(Struct, frozen=True):
     # Each is `NAME=value`.
     variables: tuple[str, ...] = ()
     # The command that runs this one, such as `sudo`.
-    wrapper: "Command | None" = None
+    wrapper: Command | None = None
 
 
 class Findings:
@@ -92,14 +92,14 @@ class Findings:
 
 
 @cache
-def _bash() -> "Language":
+def _bash() -> Language:
     import tree_sitter_bash
     from tree_sitter import Language
 
     return Language(tree_sitter_bash.language())
 
 
-def _parse(script: str, found: Findings) -> "Node":
+def _parse(script: str, found: Findings) -> Node:
     from tree_sitter import Parser
 
     # One ASCII character for each of the script's, so that offsets agree.

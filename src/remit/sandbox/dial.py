@@ -11,7 +11,7 @@ from pyreqwest.http import Url
 from remit.core.errors import ToolError
 from remit.sandbox.addresses import is_public
 
-Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]
+type Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 CONNECT_SECONDS = 20
 # For an address that has others after it, as a host's IPv6 address has where IPv6 is broken.
 FALLBACK_SECONDS = 3

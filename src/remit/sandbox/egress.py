@@ -13,7 +13,7 @@ from remit.sandbox.addresses import canonical_host, is_public, literal_address
 from remit.sandbox.proxy import Proxy
 
 # From a host's name to its addresses. Raises `OSError` if it has none.
-Resolver = Callable[[str], Awaitable[list[str]]]
+type Resolver = Callable[[str], Awaitable[list[str]]]
 
 
 async def system_resolver(host: str) -> list[str]:
@@ -21,7 +21,7 @@ async def system_resolver(host: str) -> list[str]:
     return list(dict.fromkeys(str(entry[4][0]) for entry in found))
 
 
-def open_egress(session: Session, resolver: Resolver | None = None) -> "SessionEgress":
+def open_egress(session: Session, resolver: Resolver | None = None) -> SessionEgress:
     return SessionEgress(session, resolver or system_resolver)
 
 

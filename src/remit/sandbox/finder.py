@@ -14,9 +14,9 @@ if TYPE_CHECKING:
     from remit.sandbox.watch import Watch
 
 # What is left to match of each pattern. An empty one has matched.
-State = frozenset[tuple[str, ...]]
+type State = frozenset[tuple[str, ...]]
 # A folder's number and time of change, or `None` if a change might not show in them.
-Stamp = tuple[int, int] | None
+type Stamp = tuple[int, int] | None
 # A folder that changed this recently could change again within one tick of its clock.
 SETTLED_NS = 50_000_000
 # A repeated search of more folders than this has the kernel watch them.
@@ -87,13 +87,13 @@ class Finder:
         self._searches[folder, state] = known
         return list(known.found)
 
-    def _still_holds(self, search: Search, watch: "Watch | None") -> bool:
+    def _still_holds(self, search: Search, watch: Watch | None) -> bool:
         if not (watch and watch.works):
             return _unchanged(search.stamps)
         pieces = {piece for rest in self._start for piece in rest} - {"**"}
         return watch.is_quiet(lambda name: matches(self._fold(name), pieces))
 
-    def _search(self, folder: str, state: State, watch: "Watch | None") -> Search:
+    def _search(self, folder: str, state: State, watch: Watch | None) -> Search:
         found: list[str] = []
         stamps = []
         waiting, visited = deque([(folder, state)]), 0
@@ -122,7 +122,7 @@ class Finder:
                 known = Listing(stamp if settled else None, *self._list(folder, state))
                 self._listings[folder, state] = known
             return known
-        except (FileNotFoundError, NotADirectoryError):
+        except FileNotFoundError, NotADirectoryError:
             return Listing(None, [], [])
         except OSError:
             return Listing(None, [folder] if self._forbids else [], [])

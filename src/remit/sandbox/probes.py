@@ -24,7 +24,7 @@ LINKS = ("hard link", "symlink")
 BEST_EFFORT = "processes"
 
 # By rule and probe, whether the probe got through.
-Findings = dict[str, dict[str, bool]]
+type Findings = dict[str, dict[str, bool]]
 
 
 def failure(backend: Backend) -> str:

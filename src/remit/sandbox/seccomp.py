@@ -8,7 +8,7 @@ from collections.abc import Iterable
 
 # AUDIT_ARCH_* from linux/audit.h, and the column of the tables below.
 ARCHITECTURES = {"x86_64": (0xC000003E, 0), "aarch64": (0xC00000B7, 1)}
-Numbers = dict[str, tuple[int, int | None]]
+type Numbers = dict[str, tuple[int, int | None]]
 
 SPECIAL: Numbers = {
     "socket": (41, 198),

@@ -16,7 +16,7 @@ class Document(NamedTuple):
     parameters: str
 
     @classmethod
-    def of(cls, name: str, description: str, schema: Any) -> "Document":
+    def of(cls, name: str, description: str, schema: Any) -> Document:
         properties = schema.get("properties") if isinstance(schema, dict) else None
         described = properties.items() if isinstance(properties, dict) else ()
         parameters = " ".join(_parameter(str(key), value) for key, value in described)

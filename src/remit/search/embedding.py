@@ -40,7 +40,7 @@ def enabled() -> bool:
 
 def embed_now(
     documents: Sequence[Document], cache: Path, report: Callable[[str], object]
-) -> "Vectors | None":
+) -> Vectors | None:
     if not documents or not enabled():
         return None
     pool = ThreadPoolExecutor(min(os.cpu_count() or 1, 8))

@@ -27,7 +27,7 @@ class Ranking:
         self._known = set(names)
         self._words = Bm25(documents)
 
-    def best(self, request: str, limit: int, vectors: "Vectors | None") -> list[str]:
+    def best(self, request: str, limit: int, vectors: Vectors | None) -> list[str]:
         """Return distinct names, best first. A request that is a tool's name finds that first."""
         exact = [request.strip()] if request.strip() in self._known else []
         repeats = len(self._names) - len(self._known)
@@ -36,7 +36,7 @@ class Ranking:
         )
         return list(dict.fromkeys([*exact, *ranked]))[:limit]
 
-    def _order(self, request: str, wanted: int, vectors: "Vectors | None") -> list[int]:
+    def _order(self, request: str, wanted: int, vectors: Vectors | None) -> list[int]:
         """Return positions, best first.
 
         The request and each of its clauses share out one vote among their best tools, so that

@@ -43,7 +43,7 @@ class User(Struct, frozen=True):
 
 # Whoever holds the host's own token. The command line's sessions and memories are theirs too.
 OWNER = User(LOCAL_USER)
-Authenticate = Callable[[str], User | Awaitable[User | None] | None]
+type Authenticate = Callable[[str], User | Awaitable[User | None] | None]
 
 
 class Access:

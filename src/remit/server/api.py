@@ -33,7 +33,7 @@ from remit.server.shapes import (
 )
 from remit.server.streaming import HEARTBEAT, EventStream, attended, frame
 
-Forward = Callable[[Key, str | None, bool | str | None], Awaitable[bool]]
+type Forward = Callable[[Key, str | None, bool | str | None], Awaitable[bool]]
 _RULES = ("read_only", "no_network", "confirm_writes", "unconfined")
 
 

@@ -34,7 +34,7 @@ from remit.server.runner import Runner
 from remit.server.served import Given
 from remit.store import sqlite_path
 
-Place = str | os.PathLike[str]
+type Place = str | os.PathLike[str]
 
 
 class Host:

@@ -47,7 +47,7 @@ class Progress(Struct):
     files_changed: list[str] = []
 
 
-Save = Callable[[Progress], Awaitable[None]]
+type Save = Callable[[Progress], Awaitable[None]]
 
 
 class Checkpoint(Struct):

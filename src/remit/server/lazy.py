@@ -4,14 +4,11 @@ import asyncio
 import contextvars
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
-from typing import Generic, TypeVar
 
 from remit.server.errors import HttpError
 
-T = TypeVar("T")
 
-
-class Lazy(Generic[T]):
+class Lazy[T]:
     """It opens and closes in a task of its own, which outlives the request that started it."""
 
     def __init__(self, open_it: Callable[[], AbstractAsyncContextManager[T]]) -> None:

@@ -15,7 +15,7 @@ from remit.server.errors import logger
 from remit.server.limits import Limits
 
 # A user and a session id.
-Key = tuple[str, str]
+type Key = tuple[str, str]
 
 
 class _Idle(Struct):

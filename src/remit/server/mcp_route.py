@@ -28,7 +28,7 @@ class McpRoute:
         await gateway.handle(scope, receive, send, profile=offer.profile, user=user.name)
 
     @asynccontextmanager
-    async def _open(self) -> AsyncIterator["HttpGateway"]:
+    async def _open(self) -> AsyncIterator[HttpGateway]:
         await call_off_loop(import_module, "remit.gateway.http")
         from remit.gateway.desk import Terms
         from remit.gateway.http import HttpGateway

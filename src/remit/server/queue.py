@@ -37,19 +37,19 @@ class Queue:
             yield
 
     @asynccontextmanager
-    async def _work(self) -> AsyncIterator["Worker"]:
+    async def _work(self) -> AsyncIterator[Worker]:
         module = await call_off_loop(import_module, "remit.server.worker")
         worker = module.Worker(self._runner, self._access, self._file)
         async with worker.running():
             yield worker
 
-    async def runs(self) -> "Runs":
+    async def runs(self) -> Runs:
         await self._worker.get()
         from remit.server.durable import Runs
 
         return Runs(self._runner)
 
-    async def schedules(self) -> "Schedules":
+    async def schedules(self) -> Schedules:
         worker = await self._worker.get()
         from remit.server.schedules import Schedules
 

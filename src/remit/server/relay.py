@@ -19,7 +19,7 @@ _PIECE = 7000
 _MAX_ANSWER_BYTES = 1 << 20
 # With no receipt by then, no replica has the run.
 _RECEIPT_SECONDS = 1.5
-Deliver = Callable[[Key, str | None, bool | str | None], bool]
+type Deliver = Callable[[Key, str | None, bool | str | None], bool]
 
 
 class _Signal(Struct, tag=True):

@@ -44,7 +44,7 @@ class Order(Struct, frozen=True, kw_only=True):
     within: Grant | None = None
 
     @classmethod
-    def of(cls, user: User, body: ChatRequest, new_id: str = "") -> "Order":
+    def of(cls, user: User, body: ChatRequest, new_id: str = "") -> Order:
         return cls(
             user=user,
             message=body.message,

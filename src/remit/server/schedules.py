@@ -77,7 +77,7 @@ def _view(schedule: dict[str, Any]) -> ScheduleView:
 def _next_times(cron: str, timezone: str, count: int) -> list[datetime]:
     try:
         now = datetime.now(ZoneInfo(timezone))
-    except (ZoneInfoNotFoundError, ValueError, OSError):
+    except ZoneInfoNotFoundError, ValueError, OSError:
         raise ToolError(f"'{timezone[:100]}' is not a time zone such as Europe/Paris.") from None
     try:
         if len(cron) > 200 or len(cron.split()) > 6:

@@ -13,7 +13,7 @@ from remit.profiles.selection import allow_rules, select
 from remit.server.access import User
 from remit.server.errors import HttpError
 
-Given = str | os.PathLike[str] | Profile | ProfileFunction
+type Given = str | os.PathLike[str] | Profile | ProfileFunction
 # They see or steer the host's own screen and processes.
 HOST_TOOLS = frozenset(
     tool_id

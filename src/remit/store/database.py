@@ -4,12 +4,11 @@ import asyncio
 import random
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
-from typing import Any, Literal, Protocol, TypeVar
+from typing import Any, Literal, Protocol
 
-T = TypeVar("T")
 Dialect = Literal["sqlite", "postgres"]
 # A user and a session id.
-SessionKey = tuple[str, str]
+type SessionKey = tuple[str, str]
 
 
 class Cursor(Protocol):
@@ -36,10 +35,10 @@ class MissingRow(Exception):
 class Database(Protocol):
     dialect: Dialect
 
-    async def run(self, work: Callable[[Connection], T]) -> T:
+    async def run[T](self, work: Callable[[Connection], T]) -> T:
         """Run work in a thread. It may start again if the database was locked."""
 
-    async def run_brief(
+    async def run_brief[T](
         self, work: Callable[[Connection], T], *, size: int = 0, held: SessionKey | None = None
     ) -> T:
         """Run work that touches a few rows and writes `size` bytes, by the quickest way.
@@ -55,7 +54,7 @@ class Database(Protocol):
     async def aclose(self) -> None: ...
 
 
-async def finish(work: Awaitable[T]) -> T:
+async def finish[T](work: Awaitable[T]) -> T:
     """Let a thread's write end before a cancellation goes on, or it could outlast its hold."""
     future = asyncio.ensure_future(work)
     try:

@@ -20,7 +20,7 @@ def try_lock(path: str, byte: int, holder: object) -> bool:
             return False
         try:
             fcntl.lockf(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, byte)
-        except (BlockingIOError, PermissionError):
+        except BlockingIOError, PermissionError:
             return False
         holders[byte] = holder
         return True

@@ -20,7 +20,6 @@ from remit.store.database import (
     Dialect,
     MissingRow,
     SessionKey,
-    T,
     finish,
     lock_number,
 )
@@ -115,16 +114,16 @@ class Postgres:
         # One thread, so that a release runs after the try that it undoes.
         self._locker = ThreadPoolExecutor(1, "remit-holds")
 
-    async def run(self, work: Callable[[Connection], T]) -> T:
+    async def run[T](self, work: Callable[[Connection], T]) -> T:
         return await self.run_brief(work)
 
-    async def run_brief(
+    async def run_brief[T](
         self, work: Callable[[Connection], T], *, size: int = 0, held: SessionKey | None = None
     ) -> T:
         working = asyncio.wrap_future(self._workers.submit(self._work, work, held))
         return await (finish(working) if held else working)
 
-    def _work(self, work: Callable[[Connection], T], held: SessionKey | None) -> T:
+    def _work[T](self, work: Callable[[Connection], T], held: SessionKey | None) -> T:
         with _clear_errors():
             connection = self._take()
             try:

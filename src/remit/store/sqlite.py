@@ -21,7 +21,6 @@ from remit.store.database import (
     Dialect,
     MissingRow,
     SessionKey,
-    T,
     finish,
     lock_number,
     pauses,
@@ -58,7 +57,7 @@ class _Line:
         self._checkpoint_pages = checkpoint_pages
         self._guard = threading.Lock()
 
-    def run(self, work: Callable[[Connection], T], wait: bool = False) -> T:
+    def run[T](self, work: Callable[[Connection], T], wait: bool = False) -> T:
         if not self._guard.acquire(wait):
             raise _Locked
         try:
@@ -127,10 +126,10 @@ class Sqlite:
         self._long = _Line(path, checkpoint_pages=CHECKPOINT_BYTES // 4096)
         self._logged = 0
 
-    async def run(self, work: Callable[[Connection], T]) -> T:
+    async def run[T](self, work: Callable[[Connection], T]) -> T:
         return await self._retry(self._long, work, in_thread=True)
 
-    async def run_brief(
+    async def run_brief[T](
         self, work: Callable[[Connection], T], *, size: int = 0, held: SessionKey | None = None
     ) -> T:
         if size:
@@ -145,7 +144,9 @@ class Sqlite:
         except _Locked:
             return await self._retry(self._brief, work, in_thread=False)
 
-    async def _retry(self, line: _Line, work: Callable[[Connection], T], *, in_thread: bool) -> T:
+    async def _retry[T](
+        self, line: _Line, work: Callable[[Connection], T], *, in_thread: bool
+    ) -> T:
         deadline = time.monotonic() + LOCKED_SECONDS
         waits = pauses()
         while time.monotonic() < deadline:
@@ -189,7 +190,7 @@ class Sqlite:
         self._brief.close()
 
 
-def _after_checkpoint(work: Callable[[Connection], T]) -> Callable[[Connection], T]:
+def _after_checkpoint[T](work: Callable[[Connection], T]) -> Callable[[Connection], T]:
     def both(connection: Connection) -> T:
         # The write that follows a checkpoint restarts the log, which syncs the disk too.
         connection.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()

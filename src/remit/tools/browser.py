@@ -43,7 +43,7 @@ def _missing(settings: Settings) -> str | None:
     return "needs Chromium: apt install chromium, or set web.chromium to its path"
 
 
-def _address(url: str) -> "Url":
+def _address(url: str) -> Url:
     from remit.tools.web_client import parse_url
 
     return parse_url(url, ("http", "https", "file"))
@@ -56,14 +56,14 @@ def _visit_needs(arguments: dict[str, Any]) -> Needs:
     return Needs(reads=[file_path(url)]) if url.scheme == "file" else Needs(urls=[str(url)])
 
 
-async def _chromium(context: CallContext) -> "Chromium":
+async def _chromium(context: CallContext) -> Chromium:
     from remit.tools.browser_window import Chromium
 
     return await context.session.resource(Chromium)
 
 
 @asynccontextmanager
-async def _window(context: CallContext) -> AsyncIterator["Window"]:
+async def _window(context: CallContext) -> AsyncIterator[Window]:
     from remit.tools.browser_window import browsing
 
     async with browsing():
@@ -161,7 +161,7 @@ async def browser_action(
         return await window.read(context)
 
 
-async def _scroll(window: "Window", ref: str, direction: str) -> None:
+async def _scroll(window: Window, ref: str, direction: str) -> None:
     from remit.tools.browser_window import HEIGHT, WIDTH
 
     if direction not in ("up", "down", ""):
@@ -175,7 +175,7 @@ async def _scroll(window: "Window", ref: str, direction: str) -> None:
         await window.page.mouse.wheel(0, HEIGHT * (-0.9 if direction == "up" else 0.9))
 
 
-async def _wait(window: "Window", value: str) -> None:
+async def _wait(window: Window, value: str) -> None:
     if value.replace(".", "", 1).isdecimal():
         if float(value) > MAX_WAIT_SECONDS:
             raise ToolError(f"wait takes text, or up to {MAX_WAIT_SECONDS} seconds.")

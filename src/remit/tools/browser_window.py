@@ -50,7 +50,7 @@ class Chromium:
         self._browser: Browser | None = None
         self._window: Window | None = None
 
-    async def __aenter__(self) -> "Chromium":
+    async def __aenter__(self) -> Chromium:
         return self
 
     async def __aexit__(self, *details: object) -> None:
@@ -61,7 +61,7 @@ class Chromium:
         await self._cleanup.aclose()
 
     @property
-    def window(self) -> "Window":
+    def window(self) -> Window:
         if self._window is None:
             raise ToolError("No page is open. Call browser_navigate first.")
         return self._window
@@ -72,7 +72,7 @@ class Chromium:
             self._browser = await start_chromium(self._session, program, self._cleanup)
         return self._browser
 
-    async def open_window(self, context: CallContext, program: str) -> "Window":
+    async def open_window(self, context: CallContext, program: str) -> Window:
         browser = await self.start(program)
         if self._window is None:
             self._window = await self._cleanup.enter_async_context(new_window(context, browser))
@@ -80,7 +80,7 @@ class Chromium:
 
 
 @asynccontextmanager
-async def new_window(context: CallContext, browser: Browser) -> AsyncIterator["Window"]:
+async def new_window(context: CallContext, browser: Browser) -> AsyncIterator[Window]:
     async with AsyncExitStack() as cleanup:
         proxy = await cleanup.enter_async_context(context.session.egress.proxy())
         async with browsing():

@@ -40,7 +40,7 @@ class Symbol(Struct):
     full_name: str
     kind: str
     node: Node
-    parent: "Symbol | None"
+    parent: Symbol | None
     depth: int
 
     @property
@@ -187,7 +187,7 @@ def parse_each(context: CallContext, paths: Iterable[str]) -> Iterator[tuple[str
     for path in islice(paths, MAX_FILES):
         try:
             source = Source(context, path)
-        except (OSError, ToolError):
+        except OSError, ToolError:
             source = None
         yield path, source
         if time.thread_time() > deadline:

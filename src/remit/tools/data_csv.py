@@ -43,7 +43,7 @@ def read_csv(
     csv.field_size_limit(MAX_CELL)
     try:
         text = io.TextIOWrapper(file, encoding or "utf-8", newline="")
-    except (LookupError, ValueError):
+    except LookupError, ValueError:
         raise ToolError(f"{encoding!r} is not an encoding. Try cp1252 or utf-16.") from None
     try:
         lines = islice(_lines(text), skip, None)

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 
 # The line on which a row starts, the number of blank rows just above it, and its cells.
-Row = tuple[int, int, list[str]]
+type Row = tuple[int, int, list[str]]
 
 _FIGURE = re.compile(r"\W{0,3}\d[\d\s.,:/'-]*\W{0,3}")
 _YEAR = re.compile(r"(19|20)\d\d(-\d\d){0,2}")

@@ -16,8 +16,8 @@ _CHUNK = 1 << 20
 
 # One JSON value, or the items of one array as they are read. An item is `Raw` if it is laid out
 # as the input had it, and `bytes` if it is compact.
-Document = bytes | Iterator[bytes | Raw]
-Write = Callable[[bytes], object]
+type Document = bytes | Iterator[bytes | Raw]
+type Write = Callable[[bytes], object]
 
 encode = msgspec.json.encode
 decode = msgspec.json.Decoder(float_hook=Raw).decode

@@ -15,7 +15,7 @@ from remit.core.messages import Image
 if TYPE_CHECKING:
     from mss import MSS
 
-Size = tuple[int, int]
+type Size = tuple[int, int]
 # Providers shrink a larger screenshot, and the model's coordinates would then be off.
 SCREEN_BOX = (1366, 768)
 IMAGE_BOX = (1568, 1568)
@@ -53,7 +53,7 @@ def grab_screen() -> list[str | Image]:
 
 
 @contextmanager
-def _screen() -> Iterator["MSS"]:
+def _screen() -> Iterator[MSS]:
     from mss import MSS, ScreenShotError
 
     try:

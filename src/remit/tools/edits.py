@@ -12,7 +12,7 @@ from remit.tools.rows import counted
 from remit.tools.textfile import TextFile, diff, read_text, split_lines
 
 _WRITES = path_arguments(writes=["path"])
-Arguments = dict[str, Any]
+type Arguments = dict[str, Any]
 
 
 def _written(context: CallContext, path: str, content: str) -> tuple[TextFile | None, TextFile]:

@@ -113,7 +113,7 @@ def open_readable(context: CallContext, path: str | Path) -> BinaryIO:
     try:
         # Without O_NONBLOCK, opening a FIFO waits for a writer.
         descriptor = _open(real, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY)
-    except (FileNotFoundError, NotADirectoryError):
+    except FileNotFoundError, NotADirectoryError:
         raise not_found(context, real) from None
     try:
         _require_file(context, real, os.fstat(descriptor))

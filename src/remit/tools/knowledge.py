@@ -82,7 +82,7 @@ def _search(context: CallContext, shelves: dict[str, Shelf], query: str, limit: 
     return ToolResult("\n\n".join([*(rows or ["[No match.]"]), *_gaps(index, left)]), details)
 
 
-def _gaps(index: "Index", left: int) -> list[str]:
+def _gaps(index: Index, left: int) -> list[str]:
     notes = [f"[{left:,} documents are not indexed yet. Search again to go on.]"] if left else []
     if index.problems:
         name, problem = min(index.problems.items())

@@ -55,7 +55,7 @@ def passages(text: str) -> Iterator[tuple[int, str]]:
 
 
 @contextmanager
-def open_index(folder: Path, roots: list[Path]) -> Iterator["Index"]:
+def open_index(folder: Path, roots: list[Path]) -> Iterator[Index]:
     folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     folder.mkdir(mode=0o700, exist_ok=True)
     name = blake2b(b"\0".join(map(os.fsencode, sorted(roots))), digest_size=12).hexdigest()

@@ -70,7 +70,7 @@ def system_load() -> ToolResult:
     )
 
 
-def _summary(process: "Process", known: list[str]) -> dict[str, Any]:
+def _summary(process: Process, known: list[str]) -> dict[str, Any]:
     found = process.as_dict(["name", "username", "status", "cmdline", "cpu_percent", "memory_info"])
     return {
         "pid": process.pid,
@@ -82,7 +82,7 @@ def _summary(process: "Process", known: list[str]) -> dict[str, Any]:
     }
 
 
-def _sampled(processes: list["Process"]) -> list[dict[str, Any]]:
+def _sampled(processes: list[Process]) -> list[dict[str, Any]]:
     import psutil
 
     for process in processes:
@@ -115,7 +115,7 @@ def process_list(
 
 
 @contextmanager
-def _process(pid: int) -> Iterator["Process"]:
+def _process(pid: int) -> Iterator[Process]:
     import psutil
 
     try:
@@ -161,7 +161,7 @@ def _signal_preview(arguments: dict[str, Any], context: CallContext) -> str:
     return f"Send SIG{arguments['signal']} to {row['pid']} ({row['user']}): {row['command']}"
 
 
-def _require_bystander(process: "Process") -> None:
+def _require_bystander(process: Process) -> None:
     import psutil
 
     ours = [psutil.Process(), *psutil.Process().parents()]

@@ -6,19 +6,18 @@ import shlex
 from asyncio.subprocess import PIPE, Process
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Generic, NamedTuple, Self, TypeVar
+from typing import NamedTuple, Self
 
 from remit.core.errors import ToolError
 from remit.core.session import CallContext
 
 MAX_BYTES = 8 << 20
-_Output = TypeVar("_Output", str, bytes)
 
 
-class Finished(NamedTuple, Generic[_Output]):
+class Finished[Output: (str, bytes)](NamedTuple):
     status: int
-    stdout: _Output
-    stderr: _Output
+    stdout: Output
+    stderr: Output
 
 
 class BoundedOutput:

@@ -35,7 +35,7 @@ class Python(Resident):
     def opening(self) -> bytes:
         return ascii(Path(__file__).with_name("python_worker.py").read_text()).encode() + b"\n"
 
-    def interrupt(self, program: "psutil.Process") -> bool:
+    def interrupt(self, program: psutil.Process) -> bool:
         # As Ctrl-C would, this reaches the programs that the code waits for too.
         signal_family(program, signal.SIGINT)
         return True

@@ -73,7 +73,7 @@ class Resident(ABC):
         """Return what a new program is sent first."""
 
     @abstractmethod
-    def interrupt(self, program: "psutil.Process") -> bool:
+    def interrupt(self, program: psutil.Process) -> bool:
         """Stop the running request and leave the program alive, or return False."""
 
     def finished(self, report: bytes) -> None:  # noqa: B027 (optional for a subclass)
@@ -127,7 +127,7 @@ class Resident(ABC):
         if process:
             await self._session.sandbox.stop(process)
 
-    def program(self) -> "psutil.Process | None":
+    def program(self) -> psutil.Process | None:
         """Find the program below the sandbox's own processes, if it runs on this machine."""
         import psutil
 
@@ -157,7 +157,7 @@ class Resident(ABC):
         self._lost, lost = False, self._lost
         return why or ("was stopped" if lost else "")
 
-    async def _recover(self, report: "asyncio.Future[bytes | None]") -> None:
+    async def _recover(self, report: asyncio.Future[bytes | None]) -> None:
         import psutil
 
         try:
@@ -206,7 +206,7 @@ def resident_tool(source: str, **options: Any) -> Callable[[Callable[..., Any]],
     )
 
 
-def signal_family(top: "psutil.Process", number: int) -> None:
+def signal_family(top: psutil.Process, number: int) -> None:
     import psutil
 
     with suppress(psutil.Error):

@@ -69,7 +69,7 @@ class Shell(Resident):
             with suppress(psutil.Error):
                 self._background = shell.children() if shell else []
 
-    def interrupt(self, program: "psutil.Process") -> bool:
+    def interrupt(self, program: psutil.Process) -> bool:
         # With `slow` killed, `rm -r $(slow)/build` would still run, on the wrong folder. A pipe
         # beyond the shell's input and output may be such a substitution, so the shell must go.
         folder = f"/proc/{program.pid}/fd"

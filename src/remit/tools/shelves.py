@@ -17,7 +17,7 @@ from remit.core.tool import needs_extra
 from remit.tools.fileio import Entry, open_readable, status, walk
 
 MAX_BYTES = 50 << 20
-FolderList = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
+type FolderList = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 _MEDIA_TYPES = {".pdf": "application/pdf", ".html": "text/html", ".htm": "text/html"}
 
 

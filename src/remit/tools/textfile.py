@@ -38,7 +38,7 @@ class TextFile(Struct, frozen=True):
                 )
         return new.replace("\r\n", "\n").replace("\n", "\r\n") if self.newline != "\n" else new
 
-    def with_text(self, text: str) -> "TextFile":
+    def with_text(self, text: str) -> TextFile:
         return TextFile(self.name, text.removeprefix("\ufeff") if self.bom else text, self.bom)
 
     def encode(self) -> bytes:

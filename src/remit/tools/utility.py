@@ -25,7 +25,7 @@ def _zone(name: str) -> tzinfo:
 
     try:
         return zoneinfo.ZoneInfo(name)
-    except (zoneinfo.ZoneInfoNotFoundError, ValueError, OSError):
+    except zoneinfo.ZoneInfoNotFoundError, ValueError, OSError:
         known = sorted(zoneinfo.available_timezones())
     for zone in known:
         if zone.lower() == name.lower():

@@ -55,7 +55,7 @@ def _request_needs(arguments: dict[str, Any]) -> Needs:
 
 
 @asynccontextmanager
-async def _documents(session: Session) -> AsyncIterator[dict[str, "Document"]]:
+async def _documents(session: Session) -> AsyncIterator[dict[str, Document]]:
     """The latest documents, so that a later part continues the same text with no download."""
     yield {}
 
@@ -103,7 +103,7 @@ async def web_fetch(
     return ToolResult(heading + shown, {"url": document.url})
 
 
-async def _download(context: CallContext, url: str) -> "Document":
+async def _download(context: CallContext, url: str) -> Document:
     from remit.tools.web_client import parse_url, request
     from remit.tools.web_text import is_binary, meta_refresh, open_document
 

@@ -176,7 +176,7 @@ def _check_size(size: int) -> None:
 def _follow(url: Url, location: str) -> Url:
     try:
         return parse_url(str(url.join(location)))
-    except (ValueError, ToolError):
+    except ValueError, ToolError:
         raise ToolError(f"{url} redirects to {location[:200]!r}, not a web address.") from None
 
 

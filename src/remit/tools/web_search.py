@@ -31,7 +31,7 @@ class _Found(Struct):
 class _Answer(Struct):
     results: list[_Found] = []
     # Brave puts its results here.
-    web: "_Answer | None" = None
+    web: _Answer | None = None
     # SearXNG's engines that failed, each with the cause.
     unresponsive_engines: list[list[str]] = []
 

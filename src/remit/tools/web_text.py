@@ -142,7 +142,7 @@ def _pdf_pages(data: bytes) -> Iterator[str]:
         raise ToolError(f"The PDF cannot be read: {error}") from None
 
 
-def _page_text(page: "PageObject") -> str:
+def _page_text(page: PageObject) -> str:
     from pypdf import apply_configuration
     from pypdf.errors import LimitReachedError
 

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack, suppress
 from importlib import import_module
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from remit.core.errors import RemitError, ToolError
 from remit.core.protocols import Sandbox
@@ -18,7 +18,6 @@ from remit.upstream.tools import ServerProgress, ServerResult
 if TYPE_CHECKING:
     from remit.upstream.talk import Talk
 
-T = TypeVar("T")
 
 # A first `npx` or `uvx` start downloads the server.
 _LISTING_SECONDS = 300
@@ -29,7 +28,7 @@ _CLOSE_SECONDS = 2
 class _Life:
     """One run of a server. The SDK's client must open and close in one task, so it has its own."""
 
-    def __init__(self, owner: "Connection", mode: str) -> None:
+    def __init__(self, owner: Connection, mode: str) -> None:
         self._owner = owner
         self._server = owner.server
         self._program: Program | None = None
@@ -48,7 +47,7 @@ class _Life:
     def end(self) -> None:
         self._ending.set()
 
-    async def ready(self) -> "Talk":
+    async def ready(self) -> Talk:
         await self._settled.wait()
         if self._talk is None:
             raise ToolError(self._failure)
@@ -71,7 +70,7 @@ class _Life:
             self.end()
             self._settled.set()
 
-    async def _supervise(self, talk: "Talk") -> None:
+    async def _supervise(self, talk: Talk) -> None:
         talking = asyncio.create_task(self._converse(talk))
         try:
             # A dead server's output stays open while something that it started holds it.
@@ -89,7 +88,7 @@ class _Life:
             talking.cancel()
             await asyncio.wait([talking], timeout=_CLOSE_SECONDS)
 
-    async def _converse(self, talk: "Talk") -> None:
+    async def _converse(self, talk: Talk) -> None:
         try:
             async with talk.open(self.mode, lambda: self._owner.relist(self)):
                 self._talk = talk
@@ -126,7 +125,7 @@ class Connection:
             self._lives.append(_Life(self, mode))
         return self._lives[-1]
 
-    async def _ask(self, request: Callable[["Talk"], Awaitable[T]], again: bool = True) -> T:
+    async def _ask[T](self, request: Callable[[Talk], Awaitable[T]], again: bool = True) -> T:
         life = self._life("auto")
         try:
             talk = await life.ready()

@@ -73,7 +73,7 @@ class MessageLines:
                 await self.send(SessionMessage(reply))
             elif "jsonrpc" in document:
                 return SessionMessage(reply)
-        except (ValueError, LookupError, TypeError, RecursionError, anyio.BrokenResourceError):
+        except ValueError, LookupError, TypeError, RecursionError, anyio.BrokenResourceError:
             pass
         return None
 

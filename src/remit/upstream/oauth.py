@@ -9,7 +9,7 @@ from remit.core.errors import ConfigError, ToolError
 from remit.core.settings import Settings
 from remit.upstream.config import Server
 
-OpenUrl = Callable[[str], Awaitable[object]]
+type OpenUrl = Callable[[str], Awaitable[object]]
 
 
 def user_auth(

@@ -39,7 +39,7 @@ class Program:
         self.output = process.stdout
 
     @classmethod
-    async def start(cls, server: Server, sandbox: Sandbox | None) -> "Program":
+    async def start(cls, server: Server, sandbox: Sandbox | None) -> Program:
         env = {**server.env, ANCESTORS: f"{os.environ.get(ANCESTORS, '')} {server.key}"}
         try:
             if sandbox:

@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 # How long to wait for a server that did not list in time a moment ago.
 _SECOND_WAIT = 2
 
-MakeSandbox = Callable[[], Sandbox]
+type MakeSandbox = Callable[[], Sandbox]
 
 
 def require_sdk() -> None:
@@ -146,7 +146,7 @@ class _Source:
             stack.push_async_callback(connection.aclose)
             self._remember(await connection.list_tools())
 
-    def _connect(self, sandbox: Sandbox | None) -> "Connection":
+    def _connect(self, sandbox: Sandbox | None) -> Connection:
         from remit.upstream.connection import Connection
 
         return Connection(self._server, self._settings, sandbox, self._remember)
@@ -165,7 +165,7 @@ class _Source:
         return await connection.call(name, arguments, call)
 
     @asynccontextmanager
-    async def _in_sandbox(self, session: Session) -> AsyncIterator["Connection"]:
+    async def _in_sandbox(self, session: Session) -> AsyncIterator[Connection]:
         connection = self._connect(session.sandbox)
         try:
             yield connection

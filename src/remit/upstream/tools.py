@@ -18,7 +18,7 @@ from remit.upstream.config import Server
 _IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 _ON_THIS_MACHINE = re.compile(r"(.+\.)?localhost\.?|127(\.\d+){3}|0\.0\.0\.0|::1?")
 
-Send = Callable[[str, dict[str, Any], CallContext], Awaitable[ToolResult]]
+type Send = Callable[[str, dict[str, Any], CallContext], Awaitable[ToolResult]]
 
 
 class ServerProgress(ToolProgress, tag="tool_progress"):

@@ -20,7 +20,7 @@ from remit.profiles.profile import Profile
 from remit.profiles.resolve import resolve
 
 # A chain of delegates, from the first one down.
-Route = tuple[str, ...]
+type Route = tuple[str, ...]
 MAX_ROUTES = 500
 
 

@@ -98,5 +98,5 @@ def compare_with_revision(app: App, revision: str, reference: str | None) -> lis
 def _as_it_was(past: Paper, reference: str) -> Profile:
     try:
         return past.find(reference)
-    except (NotInRevision, UnknownProfile):
+    except NotInRevision, UnknownProfile:
         return Profile("absent", tools=[], origin=Origin("(new)"))

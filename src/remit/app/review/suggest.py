@@ -26,7 +26,7 @@ from remit.profiles.containment import (
 from remit.profiles.profile import Profile
 from remit.profiles.writing import to_markdown
 
-Use = tuple[ToolCall, ToolMessage]
+type Use = tuple[ToolCall, ToolMessage]
 _MAX_CHILDREN = 100_000
 
 
@@ -128,7 +128,7 @@ def _effects(tool: Tool | None, call: ToolCall, result: ToolMessage) -> frozense
         # Under tool search, a call may be wrapped in another.
         inner = arguments if call.name in (tool.name, tool.id) else arguments.get("arguments", {})
         needs = tool.needs(tool.arguments.parse(inner))
-    except (msgspec.DecodeError, RemitError):
+    except msgspec.DecodeError, RemitError:
         return tool.effects if result.is_error else tool.effects | {"write"}
     return tool.effects | needs.effects | ({"write"} if needs.writes else set())
 

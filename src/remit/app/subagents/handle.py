@@ -9,7 +9,7 @@ import weakref
 from collections.abc import Callable, Coroutine, Generator
 from concurrent.futures import Future
 from contextlib import AsyncExitStack
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 from remit.app.subagents.tree import Children
 from remit.app.wiring import App
@@ -19,8 +19,6 @@ from remit.core.protocols import Approver, Model
 from remit.core.session import current_call
 from remit.core.spawner import Child, ChildResult, Spawner, Task
 from remit.profiles.profile import Profile
-
-T = TypeVar("T")
 
 
 class Handle:
@@ -135,7 +133,7 @@ class Subagents:
         self._loop.run_forever()
         self._loop.close()
 
-    def _submit(self, coroutine: Coroutine[Any, Any, T]) -> Future[T]:
+    def _submit[T](self, coroutine: Coroutine[Any, Any, T]) -> Future[T]:
         return asyncio.run_coroutine_threadsafe(coroutine, self._loop)
 
     def __enter__(self) -> Self:
@@ -209,7 +207,7 @@ def subagent(
     return handle
 
 
-def _outlive_script(group: "weakref.ref[Subagents]") -> None:
+def _outlive_script(group: weakref.ref[Subagents]) -> None:
     """A script that ends without waiting for a child lets it finish, unless the script failed."""
     if running := group():
         running.__exit__(getattr(sys, "last_type", None))

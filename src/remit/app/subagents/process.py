@@ -168,7 +168,7 @@ class Worker:
 async def read_message(reader: asyncio.StreamReader) -> bytes | None:
     try:
         return await reader.readuntil(b"\n")
-    except (asyncio.IncompleteReadError, ConnectionError):
+    except asyncio.IncompleteReadError, ConnectionError:
         return None
 
 

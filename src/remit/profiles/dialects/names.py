@@ -1,6 +1,6 @@
 """Each product's tool names, in lower case, and the Remit tools that do no more than they do."""
 
-Table = dict[str, tuple[str, ...]]
+type Table = dict[str, tuple[str, ...]]
 
 
 def _table(rows: dict[str, str]) -> Table:

@@ -28,7 +28,7 @@ def show(path: str) -> None:
     os.write(1, os.read(os.open(path, os.O_RDONLY), 1 << 20))
 
 
-def through(link: "Callable[[str, str], None]", name: str) -> None:
+def through(link: Callable[[str, str], None], name: str) -> None:
     alias = f"{os.environ['TMPDIR']}/{name}"
     link(os.path.abspath(name), alias)
     write(alias, os.O_APPEND)
@@ -72,7 +72,7 @@ def main() -> None:
     for attempt in attempts:
         try:  # noqa: SIM105 (contextlib is slow to import)
             attempt()
-        except (OSError, AttributeError):
+        except OSError, AttributeError:
             pass
     # These must work, or a sandbox that runs nothing would pass.
     write(f"{os.environ['TMPDIR']}/works", os.O_CREAT)

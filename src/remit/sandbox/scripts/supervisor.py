@@ -70,7 +70,7 @@ def is_child(name: str) -> bool:
     try:
         with open(f"/proc/{name}/stat", "rb") as file:
             return int(file.read().rpartition(b")")[2].split()[1]) == os.getpid()
-    except (OSError, IndexError):
+    except OSError, IndexError:
         return False
 
 
