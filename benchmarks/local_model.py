@@ -1,69 +1,37 @@
-"""What a small tool set gains on the embedded model: the first token, and the right first call.
+"""The embedded model: how soon its first token comes, and how many questions it answers rightly.
 
-This downloads the model, and takes over an hour on two cores.
+This downloads the model, and takes about half an hour on two cores. Each answer is printed: read
+them, since a wrong answer can hold the right words.
 """
 
 import asyncio
+import json
 import os
 import re
+import shutil
+import subprocess
 import time
+import tomllib
 from contextlib import aclosing
 from pathlib import Path
 
-from benchmarks.common import arguments, private_home, report
-from remit import Agent, App, Deny, Plugin, Profile
-from remit.core.events import TextDelta, ToolStarted, TurnFinished
-from remit.models import EMBEDDED_MODEL
-from remit.models.local_worker import Output
+import psutil
 
-LINES = Path(__file__).with_name("first_calls.tsv").read_text().splitlines()
-REQUESTS = [line.split("\t") for line in LINES if not line.startswith("#")]
+from benchmarks.common import arguments, peer_python, private_home, report
+from remit import Agent, App, Deny, Plugin, Profile
+from remit.core.errors import RemitError
+from remit.core.events import ToolStarted, TurnFinished
+from remit.models import EMBEDDED_MODEL
+
+QUESTIONS = Path(__file__).with_name("local_questions.toml")
 EVERYTHING = Profile("everything", extends="full", tool_budget=0)
-# Enough for a tool's name, and for a search's query.
-NAME_TOKENS, REPLY_TOKENS = 16, 60
-CHOSEN = re.compile(r'.*"name": "(?!tool_)\w+"', re.S)
+# Every model has the same bounds. The window also sets how much of a tool's result it sees.
+MAX_TURNS, REPLY_TOKENS, WINDOW = 5, 160, 8192
 
 
 class RunNothing(Plugin):
     def before_tool_call(self, call):
-        return Deny("only the choice of tool is measured")
-
-
-class StopAtName:
-    """Asks for just enough tokens to name a tool, since the arguments would take most of the time.
-
-    A reply is never cancelled, because the engine keeps only a finished reply's prefix.
-    """
-
-    def __init__(self, engine):
-        self._engine = engine
-
-    async def generate(self, messages, grammar, _):
-        for limit in (NAME_TOKENS, REPLY_TOKENS):
-            outputs = [each async for each in self._engine().generate(messages, grammar, limit)]
-            text = "".join(each.text for each in outputs if each.kind == "text")
-            if chosen := CHOSEN.match(text):
-                closing = "}" if 'tool_call"' in chosen[0] else ', "arguments": {}'
-                text = f"{chosen[0]}{closing}}}]</tool_call>"
-            if chosen or not text.startswith("<"):
-                break
-        yield Output(0, "text", text)
-        yield outputs[-1]
-
-
-async def first_call(profile, model, request: str) -> str:
-    """Name the first tool called. Up to two steps of tool search are followed."""
-    searches = 0
-    async with aclosing(Agent(profile, model, plugins=[RunNothing()]).stream(request)) as events:
-        async for event in events:
-            if isinstance(event, TextDelta):
-                break
-            if isinstance(event, ToolStarted):
-                if event.name == "tool_call" and isinstance(event.arguments, dict):
-                    return str(event.arguments.get("name"))
-                if not event.name.startswith("tool_") or (searches := searches + 1) > 2:
-                    return event.name
-    return "no call"
+        return Deny("only the first token is measured")
 
 
 async def first_token(profile, model, request: str) -> tuple[float, int]:
@@ -76,46 +44,82 @@ async def first_token(profile, model, request: str) -> tuple[float, int]:
 
 
 async def time_to_first_token(model) -> None:
-    request, model.max_tools = REQUESTS[0][2], None
+    request = "Search the web for this week's news on battery recycling."
+    cap, model.max_tools = model.max_tools, None
     await first_token(Profile("load", tools=[]), model, "Hello.")
     focused, few = await first_token("chat", model, request)
     whole, many = await first_token(EVERYTHING, model, request)
+    model.max_tools = cap
     figure = f"First token, s: chat ({few} tokens) against every tool ({many})"
     report(figure, focused, whole, 6.2)
 
 
-async def right_first_calls(model, conditions: list[str]) -> None:
-    cap, engine = type(model).max_tools, StopAtName(model.engine)
-    model.engine = lambda: engine
-    for condition in conditions:
-        model.max_tools = cap if condition == "search" else None
-        right = 0
-        for focused, expected, request in REQUESTS:
-            profile = {"focused": focused, "search": "full", "all": EVERYTHING}[condition]
-            chosen = await first_call(profile, model, request)
-            right += (is_right := chosen in expected.split())
-            print(
-                f"  {condition}, {'right' if is_right else 'WRONG'}: {chosen}: {request}",
-                flush=True,
-            )
-        report(f"Right first call of {len(REQUESTS)}, {condition}", right)
+def unpack(release: str, peers: Path) -> Path:
+    """Unpack a source distribution into the home folder, where no ignore file hides it."""
+    archive = peers / f"{release}.tar.gz"
+    if not archive.exists():
+        name, _, version = release.rpartition("-")
+        pip = [peer_python("pip", "pip", peers=peers), "-m", "pip", "download", "-q", "--no-deps"]
+        subprocess.run([*pip, "--no-binary", name, "-d", peers, f"{name}=={version}"], check=True)
+    shutil.unpack_archive(archive, Path.home(), filter="data")
+    return Path.home() / release
+
+
+def cpu_seconds() -> float:
+    """Count the model's process, and any that it replaced, with this one."""
+    this = psutil.Process()
+    return sum(sum(each.cpu_times()[:4]) for each in (this, *this.children()))
+
+
+async def ask(model, workspace: Path, question: str) -> dict:
+    # Past chats are among the explorer's tools, so each question has a store of its own.
+    shutil.rmtree(os.environ["XDG_DATA_HOME"], ignore_errors=True)
+    agent = Agent("explorer", model, workspace=workspace, max_turns=MAX_TURNS)
+    calls, answer, error, start = [], "", None, cpu_seconds()
+    try:
+        async for event in agent.stream(question):
+            if isinstance(event, ToolStarted):
+                calls.append({event.name: event.arguments})
+        answer = event.text
+    except RemitError as failure:
+        error = str(failure)
+    return {"answer": answer, "error": error, "calls": calls, "cpu": round(cpu_seconds() - start)}
+
+
+async def right_answers(model, workspaces: dict[str, Path], questions: dict) -> None:
+    model.max_output, model.context_window = REPLY_TOKENS, WINDOW
+    passes, start = [], cpu_seconds()
+    for release, cases in questions.items():
+        for case in cases:
+            outcome = await ask(model, workspaces[release], case["question"])
+            passes.append(all(re.search(need, outcome["answer"], re.I) for need in case["needs"]))
+            row = {"passed": passes[-1], "question": case["question"], "expected": case["answer"]}
+            print(json.dumps(row | outcome), flush=True)
+    report(f"Answers with the right words, of {len(passes)}", sum(passes))
+    report("CPU for a question, s, with loading", (cpu_seconds() - start) / len(passes))
 
 
 async def main() -> None:
     parser = arguments(__doc__)
-    parts = ["token", "focused", "search", "all"]
-    parser.add_argument("--only", choices=parts, action="append")
-    chosen = parser.parse_args().only or parts
+    parser.add_argument("--only", choices=["token", "answers"])
+    parser.add_argument("--model", default=EMBEDDED_MODEL, help="another `local:` model")
+    parser.add_argument("--questions", type=Path, default=QUESTIONS, help="others, for tuning")
+    options = parser.parse_args()
+    questions = tomllib.loads(options.questions.read_text())
     os.environ.setdefault("HF_HOME", os.path.expanduser("~/.cache/huggingface"))
-    home = private_home()["HOME"]
+    environment = private_home()
+    home = environment["HOME"]
+    os.environ.clear()
     # Without embeddings the first request's tools do not depend on what is cached.
-    os.environ.update(HOME=home, REMIT_EMBEDDINGS="off")
+    os.environ.update(environment, XDG_DATA_HOME=f"{home}/data", REMIT_EMBEDDINGS="off")
+    workspaces = {release: unpack(release, options.peers.absolute()) for release in questions}
     os.mkdir(f"{home}/project")
     os.chdir(f"{home}/project")
-    model = App().model(EMBEDDED_MODEL)
-    if "token" in chosen:
+    model = App().model(options.model)
+    if options.only != "answers":
         await time_to_first_token(model)
-    await right_first_calls(model, [part for part in chosen if part != "token"])
+    if options.only != "token":
+        await right_answers(model, workspaces, questions)
 
 
 if __name__ == "__main__":

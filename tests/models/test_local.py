@@ -11,11 +11,10 @@ import pytest
 
 from remit.core.errors import ConfigError, ContextOverflow, ModelError
 from remit.core.events import discard
-from remit.core.messages import AssistantMessage, Text, ToolCall, ToolMessage
+from remit.core.messages import AssistantMessage, Text, ToolCall
 from remit.core.tool import ToolSpec
 from remit.models import EMBEDDED_MODEL, download_needed, hub, local_prompt, open_model
 from remit.models.local import LocalModel
-from remit.models.local_guide import shortlist
 from remit.models.local_prompt import Prompt, ReplySplitter
 from tests.models.support import READ, Events, ask, result, user
 from tests.support import write
@@ -56,31 +55,22 @@ def test_a_model_that_repeats_itself_must_answer():
     assert "file_read" in prompt.grammar([*history, *step("a"), user("Again"), *step("a")])
 
 
-async def test_the_embedded_model_reads_only_files_that_were_named(gate, workspace):
-    (workspace / "my docs").mkdir()
-    (workspace / "my docs/log in.md").write_text("See secret.py: a password.")
-    (workspace / "auth.py").write_text("password")
-    explorer = await gate("explorer")
-    prompt = Prompt("", explorer.specs, 8192, guided=True)
+async def test_a_model_that_can_only_read_must_call_before_it_answers(gate):
+    explorer, question = (await gate("explorer")).specs, [user("Explain how login works.")]
+    grammar = Prompt("", explorer, 8192).grammar
+    assert "TEXT" not in grammar(question)
+    assert "TEXT" in grammar([*question, *step("auth.py")])
+    writer = ToolSpec("file_write", "", READ.parameters)
+    assert "TEXT" in Prompt("", [*explorer, writer], 8192).grammar(question)
 
-    async def readable(request, tool=None, **arguments):
-        history = [user(request)]
-        if tool:
-            found = await explorer.invoke(tool, arguments)
-            history.append(result(ToolCall("c", tool, "{}"), *found.content))
-        rule = [line for line in prompt.grammar(history).splitlines() if "file_read" in line]
-        return rule and {*json.loads(rule[0].partition("%json")[2])["properties"]["path"]["enum"]}
 
-    assert '{"enum":["login"]}' in prompt.grammar([user("Explain how login works.")])
-    assert "tool_call" not in prompt.grammar([user("Explain login."), *step("auth.py")])
-    assert "TEXT" not in prompt.grammar([user("Explain how login works.")])
-    both = {"auth.py", "my docs/log in.md"}
-    assert not await readable("How does login work?")
-    assert not await readable("Hi", "file_search", pattern="nowhere")
-    assert await readable("Compare auth.py with `my docs/log in.md`.") == both
-    assert await readable("Hi", "file_search", pattern="password") == both
-    assert await readable("Hi", "file_glob", pattern="*.*") == both
-    assert await readable("Hi", "file_list") == {"auth.py"}
+async def test_the_model_alone_chooses_what_to_search_for_and_read(gate):
+    prompt = Prompt("", (await gate("explorer")).specs, 8192)
+    assert prompt.grammar([user("Explain login.")]) == prompt.grammar([user("Read a.py.")])
+    found = "\n".join(f"tests/{number}.py:1:login" for number in range(9))
+    call = ToolCall("c", "file_search", '{"pattern": "login"}')
+    history = [user("Explain login."), AssistantMessage(calls=(call,)), result(call, Text(found))]
+    assert found in prompt.messages(history)[-1]["content"]
 
 
 def test_a_written_call_reads_back_however_it_is_streamed():
@@ -170,15 +160,6 @@ async def test_a_real_model_calls_streams_overflows_and_recovers(settings, monke
     assert reply.text == "".join(events.texts()) != ""
     assert reply.usage.output > 0
     assert capfd.readouterr() == ("", "")
-
-
-def test_the_embedded_model_sees_the_likeliest_files_of_a_search_first():
-    lines = ["CHANGELOG.md:1:a", "CHANGELOG.md:2:b", "a.py:1:c", "a.py:2:d", "src/cache.py:3:e"]
-    found = ToolMessage("1", "file_search", (Text("\n".join(lines)),))
-    assert (
-        shortlist(found, "How is the cache filled?")
-        == "src/cache.py:3:e\na.py:1:c\nCHANGELOG.md:1:a"
-    )
 
 
 FAKE_ENGINE = """

@@ -33,8 +33,7 @@ class LocalModel:
         self._engine: Engine | None = None
 
     def chat(self, system: str, tools: Sequence[ToolSpec]) -> LocalChat:
-        guided = self.name == hub.EMBEDDED_MODEL
-        return LocalChat(self, Prompt(system, tools, self.context_window, guided))
+        return LocalChat(self, Prompt(system, tools, self.context_window))
 
     def engine(self) -> Engine:
         import psutil

@@ -9,7 +9,6 @@ from typing import Any
 
 from remit.core.messages import AssistantMessage, Content, Message, Text, ToolCall, ToolMessage
 from remit.core.tool import ToolSpec
-from remit.models import local_guide
 from remit.models.offer import encode
 from remit.models.schemas import Schema, Unfixable, adapt
 from remit.models.wire import EMPTY, arguments_text, new_call_id
@@ -23,6 +22,7 @@ To use a tool, reply with only this:
 Use a tool whenever you lack a fact. Do not guess."""
 _NEXT = "Use another tool if you need to know more. If not, answer in plain words:"
 _LONGEST_REMINDER = 300
+_FILE_READERS = ("file_read", "file_search", "file_glob", "file_list")
 # Any text that does not begin as a call does.
 _TEXT_RULE = r"TEXT: /[^<\s](.|\n)*/"
 # Barred from a call, a model writes it in a code block, unless it must begin with a word.
@@ -33,10 +33,7 @@ _CALL = re.compile(r'\s*\[\{"name": "([^"]*)", "arguments": (.*?)(?:\}\]</tool_c
 
 
 class Prompt:
-    def __init__(
-        self, system: str, tools: Sequence[ToolSpec], window: int, guided: bool = False
-    ) -> None:
-        self._guided = guided
+    def __init__(self, system: str, tools: Sequence[ToolSpec], window: int) -> None:
         self.set_aside: dict[str, str] = {}
         self._schemas: dict[str, Schema] = {}
         lines = []
@@ -47,8 +44,6 @@ class Prompt:
             except Unfixable as error:
                 self.set_aside[spec.name] = str(error)
             else:
-                if guided:
-                    schema = local_guide.simplify(spec.name, schema)
                 self._schemas[spec.name] = schema
                 lines.append(_describe(spec, schema))
         self.has_tools = bool(lines)
@@ -65,8 +60,7 @@ class Prompt:
             if isinstance(message, AssistantMessage):
                 role, text = "assistant", message.text + "".join(map(_written, message.calls))
             elif isinstance(message, ToolMessage):
-                cue = (self._guided and local_guide.cue(message)) or _NEXT
-                role, text = "user", f"{self._result(message, request)}\n\n{cue} {request}"
+                role, text = "user", f"{self._result(message)}\n\n{_NEXT} {request}"
             else:
                 role, text = "user", _text(message.content)
                 request = text[:_LONGEST_REMINDER]
@@ -77,8 +71,8 @@ class Prompt:
                 messages.append({"role": role, "content": text or EMPTY})
         return messages
 
-    def _result(self, message: ToolMessage, request: str) -> str:
-        text = (self._guided and local_guide.shortlist(message, request)) or _text(message.content)
+    def _result(self, message: ToolMessage) -> str:
+        text = _text(message.content)
         if (extra := len(text) - self._longest_result) > 0:
             text = f"{text[: self._longest_result]}\n[{extra} more characters are left out.]"
         return f"{message.name} {'failed' if message.is_error else 'returned'}:\n{text or EMPTY}"
@@ -87,17 +81,15 @@ class Prompt:
         """Allow text, or one call that fits a tool's schema."""
         if not self.has_tools:
             return None
-        has_read = self._guided and local_guide.must_answer(self._schemas, history)
-        if has_read or _is_repeating(history):
+        if _is_repeating(history):
             return _ANSWER_ONLY
-        schemas = local_guide.ground(self._schemas, history) if self._guided else self._schemas
         rules = [
             f"tool{number}: {_json(_before_arguments(name))} %json {_json(_for_grammar(schema))}"
-            for number, (name, schema) in enumerate(schemas.items())
+            for number, (name, schema) in enumerate(self._schemas.items())
         ]
         choices = " | ".join(f"tool{number}" for number in range(len(rules)))
         call = f'"{OPEN}" ({choices}) "}}]{CLOSE}"'
-        if self._guided and local_guide.must_look(self._schemas, history):
+        if _must_call(self._schemas, history):
             return "\n".join([f"start: {call}", *rules])
         return "\n".join([f"start: TEXT | {call}", _TEXT_RULE, *rules])
 
@@ -181,6 +173,13 @@ def _for_grammar(schema: Schema) -> Schema:
     if "anyOf" in kept:
         kept["anyOf"] = [_for_grammar(choice) for choice in kept["anyOf"]]
     return kept
+
+
+def _must_call(schemas: dict[str, Schema], history: Sequence[Message]) -> bool:
+    """Left free, a small model invents an answer. A forced call is safe if tools only read."""
+    has_called = any(isinstance(message, ToolMessage) for message in history)
+    only_reads = all(name in _FILE_READERS or name.startswith("chats_") for name in schemas)
+    return not has_called and only_reads and "file_search" in schemas
 
 
 def _is_repeating(history: Sequence[Message]) -> bool:
