@@ -343,3 +343,21 @@ async def test_only_a_call_that_saves_asks_under_confirm_writes(gate, workspace)
     assert (await tools.invoke("json_parse", {"text": "1", "save_to": "a.json"})).refusal
     assert [question.preview for question in asked] == ["Create a.json, from\ntext: 1"]
     assert not (workspace / "a.json").exists()
+
+
+@pytest.mark.parametrize(
+    ("text", "value"),
+    [
+        ("[?page, a?b, ? c]", ["?page", "a?b", {"c": None}]),
+        ("{a: :b, ?c: [::1]}", {"a": ":b", "?c": ["::1"]}),
+        ("a: 1\n\t\n\t# note\nb: |\n  x\n  \t\n  \t# y\n", {"a": 1, "b": "x\n\t\n\t# y\n"}),
+        ("a: x\u2028y \x85 z", {"a": "x\u2028y \x85 z"}),
+        ("a: x &b:c\nb: [\n  3.10,\n]", {"a": "x &b:c", "b": [3.1]}),
+    ],
+)
+async def test_yaml_syntax_is_that_of_version_1_2(run, text, value):
+    assert (await run("yaml_parse", text=text)).details["value"] == value
+
+
+async def test_an_anchor_that_the_yaml_versions_read_differently_is_refused(fails):
+    assert "&build:linux" in await fails("yaml_parse", text="a: &build:linux one")

@@ -16,6 +16,7 @@ from msgspec import Raw
 from remit.core.errors import ToolError
 from remit.tools import data_json
 from remit.tools.data_json import MAX_DEPTH, Document, Write, decode, encode
+from remit.tools.data_yaml_syntax import for_libyaml, restore
 
 # Characters that aliases may add, on top of ten times the input's size.
 ALIAS_ALLOWANCE = 10_000_000
@@ -41,10 +42,11 @@ def read_yaml(file: BinaryIO, notes: list[str], *, in_place: bool = False) -> by
         line = data.count(b"\n", 0, pasted.start()) + 1
         notes.append(f"Line {line} has a no-break space after its colon, so it is text, not a key.")
     try:
-        documents = _Builder(yaml.CBaseLoader(data), ALIAS_ALLOWANCE + 10 * len(data)).documents()
+        text, has_stand_ins = for_libyaml(data.decode("utf-8-sig"))
+        documents = _Builder(yaml.CBaseLoader(text), ALIAS_ALLOWANCE + 10 * len(data)).documents()
     except yaml.YAMLError as error:
         raise ToolError(" ".join([_describe(error, data), *notes])) from None
-    if in_place and (lost := _lost_in_rewriting(data, len(documents))):
+    if in_place and (lost := _lost_in_rewriting(text, len(documents))):
         raise ToolError(
             f"Rewriting the file would lose {lost}. Use file_edit, or save to another path."
         )
@@ -53,7 +55,7 @@ def read_yaml(file: BinaryIO, notes: list[str], *, in_place: bool = False) -> by
     encoded = encode(documents if len(documents) > 1 else next(iter(documents), None))
     # Aliases can nest values deeper than the text does.
     data_json.check_depth(encoded)
-    return encoded
+    return restore(encoded) if has_stand_ins else encoded
 
 
 def _describe(error: yaml.YAMLError, data: bytes) -> str:
@@ -71,13 +73,13 @@ def _describe(error: yaml.YAMLError, data: bytes) -> str:
     return f"Invalid YAML at line {line + 1}: {problem}. Near: {near!r}"
 
 
-def _lost_in_rewriting(data: bytes, documents: int) -> str:
+def _lost_in_rewriting(text: str, documents: int) -> str:
     if documents > 1:
         return "its separate documents"
-    if re.search(rb"(?m)(^|\s)#", data):
+    if re.search(r"(?m)(^|\s)#", text):
         return "its comments"
     resolver: Any = yaml.resolver.Resolver()
-    tokens = yaml.scan(data, yaml.CBaseLoader)
+    tokens = yaml.scan(text, yaml.CBaseLoader)
     for before, token in pairwise(tokens):
         if isinstance(token, yaml.TagToken | yaml.AnchorToken):
             return "its tags or anchors"
@@ -212,6 +214,9 @@ def _events(value: Any) -> Iterator[yaml.Event]:
 def _scalar(value: Any) -> yaml.ScalarEvent:
     if isinstance(value, str):
         style = "|" if "\n" in value else "'" if _AMBIGUOUS.match(value) else None
+        # Only YAML 1.1 takes these for line ends, and only double quotes can escape them.
+        if not value.isascii() and re.search("[\x85\u2028\u2029]", value):
+            style = '"'
         return yaml.ScalarEvent(None, None, (True, True), value, style=style)
     text = encode(value).decode()
     # YAML 1.1 takes an exponent only after a point and with a sign.
