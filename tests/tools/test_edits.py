@@ -157,3 +157,54 @@ async def test_an_approval_shows_the_change(gate, workspace, tool, arguments, sh
     assert "said no" in await failure(g, tool, **arguments)
     assert shown in asked[0].preview
     assert tree(workspace) == {"a": b"old\n"}
+
+
+async def test_half_of_a_double_byte_character_is_never_replaced(g, workspace):
+    write(workspace, {"a": "表示 data\\stock\n".encode("shift_jis")})
+    before, edit = tree(workspace), {"path": "a", "old": "\\", "new": "/", "all": True}
+    assert "`encoding`" in await failure(g, "file_edit", **edit)
+    assert tree(workspace) == before
+    await ok(g, "file_edit", **edit, encoding="shift_jis")
+    assert tree(workspace) == {"a": "表示 data/stock\n".encode("shift_jis")}
+
+
+@pytest.mark.parametrize(
+    ("bom", "stored_as", "encoding"),
+    [
+        ("", "latin-1", "latin-1"),
+        ("\ufeff", "utf-16-le", "utf-16"),
+        ("\ufeff", "utf-16-be", "UTF16"),
+    ],
+)
+async def test_a_file_is_read_and_changed_in_its_encoding(g, workspace, bom, stored_as, encoding):
+    write(workspace, {"a": f"{bom}un\r\nfermé\r\n".encode(stored_as)})
+    edit = {"path": "a", "old": "fermé", "new": "été"}
+    assert "encoding" in (await g.invoke("file_read", {"path": "a"})).text
+    assert "encoding" in await failure(g, "file_edit", **edit)
+    assert "fermé" in await ok(g, "file_read", path="a", start=2, encoding=encoding)
+    await ok(g, "file_edit", **edit, encoding=encoding)
+    assert tree(workspace) == {"a": f"{bom}un\r\nété\r\n".encode(stored_as)}
+    await ok(g, "file_write", path="a", content="à\n", encoding=encoding)
+    assert tree(workspace) == {"a": f"{bom}à\r\n".encode(stored_as)}
+
+
+async def test_an_encoding_that_does_not_fit_changes_nothing(g, workspace):
+    # cp932 has a second spelling of the last character, and would write that one.
+    write(workspace, {"a": b"old \x87\x90"})
+    for encoding, new, cause in [
+        ("latin-1", "表", "has no '表'"),
+        ("ascii", "b", "is not ascii"),
+        ("cp932", "b", "outside the edit"),
+        ("rot13", "b", "not an encoding"),
+    ]:
+        edit = {"path": "a", "old": "old", "new": new, "encoding": encoding}
+        assert cause in await failure(g, "file_edit", **edit)
+    assert tree(workspace) == {"a": b"old \x87\x90"}
+
+
+async def test_bare_carriage_returns_are_line_ends(g, workspace):
+    write(workspace, {"a": "one\rtwo\rthree\r"})
+    assert (await ok(g, "file_read", path="a", start=2, end=2)).endswith("two\n")
+    assert "line 2" in await ok(g, "file_edit", path="a", old="two\nthree", new="2\n3")
+    await ok(g, "apply_patch", patch="--- a\n+++ a\n@@\n one\n+and\n")
+    assert tree(workspace) == {"a": b"one\rand\r2\r3\r"}

@@ -6,8 +6,8 @@ import re
 import pytest
 
 from remit.core.errors import ToolError
+from remit.tools.hunks import apply_hunks
 from remit.tools.patchformat import MAX_CHARACTERS, parse_patch
-from remit.tools.patching import apply_hunks
 from remit.tools.textfile import TextFile, diff
 from tests.tools.file_support import FILE_TOOLS, commit, failure, git, ok, tree, write
 
@@ -202,3 +202,56 @@ async def test_any_change_that_git_records_applies_byte_for_byte(g, workspace):
     write(workspace, {"ends": "a\r\nb\r\n"})
     await ok(g, "apply_patch", patch=patch)
     assert tree(workspace) == expected
+
+
+LOAD_AND_SAVE = "def load():\n    tries = 3\n\n\ndef save():\n    tries = 3  # often\n"
+PETS = "".join(f"class {pet}:\n    def legs(self):\n        return 4\n\n" for pet in ("Cat", "Dog"))
+
+
+def anchored(header, *lines):
+    return f"*** Update File: f\n{header}\n" + text(lines)
+
+
+@pytest.mark.parametrize(
+    ("before", "header", "line"),
+    [
+        (LOAD_AND_SAVE, "@@ def save():", "    tries = 3"),
+        (LOAD_AND_SAVE, "@@ def save", "    tries = 3"),
+        (LOAD_AND_SAVE, "@@ def save(): @@", "    tries = 3"),
+        (LOAD_AND_SAVE, "@@ -2 +2 @@ def save():", "    tries = 3"),
+        (LOAD_AND_SAVE, "@@ def load():", "    tries = 3  # often"),
+        (LOAD_AND_SAVE, "@@ -3 +3 @@ def load():", "    tries = 3  # often"),
+        ("f() {\n  a;\n}\ng() {\n  b;\n}\n", "@@ f() {", "  b;"),
+        ("[dev]\nport = 2\n[live]\nport = 1\n", "@@ [dev]", "port = 1"),
+        ("dev:\n- a\nlive:\n- b\n", "@@ dev:", "- b"),
+    ],
+)
+def test_a_hunk_never_lands_outside_its_anchor(before, header, line):
+    with pytest.raises(ToolError, match="not under"):
+        patched(before, anchored(header, f"-{line}", "+new"))
+
+
+def test_nested_anchors_pick_one_of_two_like_methods():
+    edit = ("-        return 4", "+        return 3")
+    cat, dog = PETS.split("\n\n", 1)
+    after = patched(PETS, anchored("@@ class Dog:\n@@     def legs(self):", *edit))
+    assert after == f"{cat}\n\n{dog.replace('4', '3')}"
+    assert patched(PETS, anchored("@@ class Cat:", *edit)) == PETS.replace("4", "3", 1)
+    with pytest.raises(ToolError, match="ambiguous"):
+        patched(PETS, anchored("@@ def legs(self):", *edit))
+    with pytest.raises(ToolError, match="no such line"):
+        patched(cat + "\n", anchored("@@ class Dog:\n@@ def legs(self):", *edit))
+
+
+@pytest.mark.parametrize(
+    ("before", "header", "lines", "after"),
+    [
+        ("def f(\n    a,\n):\n# x\n    b\n", "@@ def f(", ["-    b"], "def f(\n    a,\n):\n# x\n"),
+        ("int f()\n{\n  a;\n}\n", "@@ int f()", ["-  a;"], "int f()\n{\n}\n"),
+        ("@a\ndef f():\n  b\n", "@@ def f():", ["-@a", " def f():"], "def f():\n  b\n"),
+        ("f:\n  a\n\ng:\n", "@@ f:", ["+  b", " ", " g:"], "f:\n  a\n  b\n\ng:\n"),
+        ("a\nimport b\nc\na\n", "@@ import b", ["-a"], "a\nimport b\nc\n"),
+    ],
+)
+def test_an_anchor_covers_its_whole_block(before, header, lines, after):
+    assert patched(before, anchored(header, *lines)) == after

@@ -9,18 +9,20 @@ from remit.core.session import CallContext
 from remit.core.tool import Needs, Tool, ToolResult, path_arguments, tool
 from remit.tools.fileio import atomic_writer, status
 from remit.tools.rows import counted
-from remit.tools.textfile import TextFile, diff, read_text, split_lines
+from remit.tools.textfile import TextFile, codec_name, diff, needs_encoding, read_text, split_lines
 
 _WRITES = path_arguments(writes=["path"])
 type Arguments = dict[str, Any]
 
 
-def _written(context: CallContext, path: str, content: str) -> tuple[TextFile | None, TextFile]:
+def _written(
+    context: CallContext, path: str, content: str, encoding: str
+) -> tuple[TextFile | None, TextFile]:
     real = context.writable(path)
     if path.endswith("/"):
         raise ToolError(f"{path} names a folder. Write a file in it; folders are made as needed.")
-    old = read_text(context, real) if status(real) else None
-    style = old or TextFile(context.grant.relative(str(real)))
+    old = read_text(context, real, encoding) if status(real) else None
+    style = old or TextFile(context.grant.relative(str(real)), encoding=codec_name(encoding))
     return old, style.with_text(style.adapt(content))
 
 
@@ -29,9 +31,9 @@ def _written(context: CallContext, path: str, content: str) -> tuple[TextFile | 
     needs=_WRITES,
     preview=lambda arguments, context: diff(*_written(context, **arguments)),
 )
-def file_write(context: CallContext, path: str, content: str) -> str:
+def file_write(context: CallContext, path: str, content: str, encoding: str = "") -> str:
     """Create or overwrite a file, making its folders. Paths are relative to the workspace."""
-    old, new = _written(context, path, content)
+    old, new = _written(context, path, content, encoding)
     _save(context, new)
     lines = counted(len(split_lines(new.text)), "line")
     return f"{'Overwrote' if old else 'Created'} {new.name} ({lines})."
@@ -43,10 +45,10 @@ def _save(context: CallContext, new: TextFile) -> None:
 
 
 def _edited(
-    context: CallContext, path: str, old: str, new: str, all: bool
+    context: CallContext, path: str, old: str, new: str, all: bool, encoding: str
 ) -> tuple[TextFile, TextFile, list[int]]:
     """Return the file before and after, and where each replacement starts."""
-    file = read_text(context, context.writable(path))
+    file = read_text(context, context.writable(path), encoding)
     if not old:
         raise ToolError("`old` is empty. Give the text to replace, or use file_write.")
     if old == new:
@@ -55,6 +57,8 @@ def _edited(
     wanted = r"(?:\r\n|(?<!\r)\n)".join(map(re.escape, re.split(r"\r?\n", old)))
     pattern = re.compile(wanted)
     starts = [match.start() for match in pattern.finditer(file.text)]
+    if not file.is_decoded and not _is_safe_undecoded(file.text, old, starts):
+        raise needs_encoding(file.name)
     if not starts:
         raise ToolError(f"`old` is not in {file.name}. {_near_miss(file, old)}")
     if not all and (second := pattern.search(file.text, starts[0] + 1)):
@@ -65,6 +69,11 @@ def _edited(
         )
     replacement = file.adapt(new)
     return file, file.with_text(pattern.sub(lambda _: replacement, file.text)), starts
+
+
+def _is_safe_undecoded(text: str, old: str, starts: list[int]) -> bool:
+    """In Shift-JIS, GBK and Big5, a character's second byte may look like ASCII from `0` up."""
+    return old.isascii() and (old[0] < "0" or all(text[at - 1 : at].isascii() for at in starts))
 
 
 def _line_at(file: TextFile, offset: int) -> int:
@@ -86,9 +95,11 @@ def _near_miss(file: TextFile, old: str) -> str:
     needs=_WRITES,
     preview=lambda arguments, context: diff(*_edited(context, **arguments)[:2]),
 )
-def file_edit(context: CallContext, path: str, old: str, new: str, all: bool = False) -> str:
+def file_edit(
+    context: CallContext, path: str, old: str, new: str, all: bool = False, encoding: str = ""
+) -> str:
     """Replace exact text in a file. `old` must occur once, unless `all` is set."""
-    before, after, starts = _edited(context, path, old, new, all)
+    before, after, starts = _edited(context, path, old, new, all, encoding)
     _save(context, after)
     where = f"line {_line_at(before, starts[0])}" if len(starts) == 1 else f"{len(starts)} places"
     return f"Edited {after.name} at {where}."

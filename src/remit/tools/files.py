@@ -1,30 +1,34 @@
 """Tools that read files: read, list, glob and search."""
 
 import io
-import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from itertools import islice
 from pathlib import Path
-from typing import BinaryIO
 
 from remit.core.errors import ToolError
 from remit.core.session import CallContext
 from remit.core.tool import Tool, ToolResult, path_arguments, tool
 from remit.tools import ripgrep
+from remit.tools.documents import text_chunks
 from remit.tools.fileio import Entry, is_folder, open_readable, status, walk
 from remit.tools.globs import Glob
-from remit.tools.rows import NOT_UTF8, fit, one_line, room
+from remit.tools.rows import fit, one_line, room
+from remit.tools.textfile import GIVE_ENCODING
 
 PAGE_PATHS = 500
 PAGE_MATCHES = 200
 MAX_AROUND = 20
-_CHUNK = 1 << 20
 _READS = path_arguments(reads=["path"])
 
 
 @tool(effects={"read"}, needs=_READS)
 def file_read(
-    context: CallContext, path: str, start: int = 1, end: int | None = None, column: int = 0
+    context: CallContext,
+    path: str,
+    start: int = 1,
+    end: int | None = None,
+    column: int = 0,
+    encoding: str = "",
 ) -> ToolResult:
     """Read a text file, or its lines start to end. Paths are relative to the workspace."""
     if start < 0:
@@ -36,19 +40,13 @@ def file_read(
         raise ToolError(f"{path} is a folder. Use file_list to see the files in it.")
     size = room(context)
     with open_readable(context, path) as file:
-        if b"\0" in file.read(8192):
-            length = os.fstat(file.fileno()).st_size
-            raise ToolError(f"{path} ({length:,} bytes) is binary or UTF-16, not UTF-8 text.")
-        _seek_line(file, path, start)
-        with io.TextIOWrapper(file, "utf-8-sig", "replace", newline="\n") as reader:
-            column = _skip_columns(reader, column)
-            text = reader.read(size + 1)
+        text = _window(text_chunks(file, path, encoding), path, start, max(column, 0), size + 1)
 
     lines = io.StringIO(text[:size], newline="\n").readlines()
     more = len(text) > size
     note = ""
     if more and len(lines) == 1 and not lines[0].endswith("\n"):
-        note = f"[Line {start} goes on: use start={start}, column={column + size}.]"
+        note = f"[Line {start} goes on: use start={start}, column={max(column, 0) + size}.]"
     else:
         if more and not lines[-1].endswith("\n"):
             lines.pop()
@@ -59,35 +57,35 @@ def file_read(
             note += f"start={start + len(lines)}.]"
     body = "".join(lines).replace("\r\n", "\n")
     if "\ufffd" in body:
-        note = NOT_UTF8 + note
+        note = (
+            f"[\ufffd stands for bytes that are not {encoding or 'UTF-8'}. {GIVE_ENCODING}]{note}"
+        )
     if note:
         body = body.removesuffix("\n") + "\n" + note
     details = {"start": start, "end": start + len(lines) - 1}
     return ToolResult(body or "[The file is empty.]", details)
 
 
-def _seek_line(file: BinaryIO, path: str, number: int) -> None:
-    file.seek(0)
-    line, last = 1, b"\n"
-    while chunk := file.read(_CHUNK):
-        ends = chunk.count(b"\n", 0, len(chunk) - 1)
-        if line + ends >= number:
-            file.seek(-len(chunk.split(b"\n", number - line)[-1]), os.SEEK_CUR)
-            return
-        line, last = line + chunk.count(b"\n"), chunk[-1:]
-    if number > 1:
-        total = line - (last == b"\n")
-        raise ToolError(f"{path} has only {total} lines, so start={number} is past its end.")
-
-
-def _skip_columns(reader: io.TextIOBase, wanted: int) -> int:
-    skipped = 0
-    while skipped < wanted:
-        piece = reader.readline(min(wanted - skipped, _CHUNK))
-        if not piece or piece.endswith("\n"):
-            raise ToolError(f"That line is shorter than column={wanted}. Leave column out.")
-        skipped += len(piece)
-    return skipped
+def _window(chunks: Iterator[str], path: str, start: int, column: int, size: int) -> str:
+    """Return up to `size` characters from a line and a column on, holding little else."""
+    line, text, last = 1, "", "\n"
+    for text in chunks:
+        if line + text.count("\n", 0, -1) >= start:
+            text = text.split("\n", start - line)[-1]
+            break
+        line, last = line + text.count("\n"), text[-1]
+    else:
+        if start > 1:
+            total = line - (last == "\n")
+            raise ToolError(f"{path} has only {total} lines, so start={start} is past its end.")
+    skip = column
+    while skip:
+        if "\n" in text[:skip] or not text:
+            raise ToolError(f"That line is shorter than column={column}. Leave column out.")
+        text, skip = text[skip:] or next(chunks, ""), max(skip - len(text), 0)
+    while len(text) < size and (more := next(chunks, "")):
+        text += more
+    return text[:size]
 
 
 @tool(effects={"read"}, needs=_READS)

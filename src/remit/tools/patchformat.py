@@ -22,8 +22,10 @@ class Hunk(Struct):
     lines: list[str]
     # The old file's line, from 1, if the patch says.
     start: int | None = None
-    # In place of a number, a line that comes before the hunk.
-    after: str = ""
+    # In place of a number, the lines that the hunk comes under, outermost first.
+    anchors: list[str] = field(default_factory=list)
+    # What follows the numbers, where git puts the definition that the hunk is in.
+    heading: str = ""
     at_end: bool = False
     # Whether the new file ends in a line end, if the patch says.
     final_newline: bool | None = None
@@ -165,16 +167,19 @@ class _Parser:
             file.hunks.append(self._body(Hunk([]), None))
 
     def _hunk(self) -> Hunk:
-        ranges = re.match(_RANGES, self._line())
-        self._at += 1
-        if ranges:
-            counts = (int(ranges[2] or 1), int(ranges[3] or 1))
-            return self._body(Hunk([], int(ranges[1])), counts)
-        # Of nested `@@ class A`, `@@ def f` lines, the innermost places the hunk.
-        while self._line().startswith("@@") and not re.match(_RANGES, self._line()):
+        if ranges := re.match(_RANGES, self._line()):
+            heading = self._line()[ranges.end() :].strip()
             self._at += 1
-        header = self._line(self._at - 1)[2:].strip()
-        return self._body(Hunk([], after="" if header.endswith("@@") else header), None)
+            counts = (int(ranges[2] or 1), int(ranges[3] or 1))
+            return self._body(Hunk([], int(ranges[1]), heading=heading), counts)
+        anchors = []
+        while self._line().startswith("@@") and not re.match(_RANGES, self._line()):
+            # Models also write `@@ ... @@`, `@@ -X,Y +X,Y @@ def f():` and `@@ def f(): @@`.
+            text = re.sub(r"^@@+ *(?:(?:\.\.\.|-\S* \+\S*) *(?:@@|$))?", "", self._line())
+            if anchor := text.strip().removesuffix("@@").strip():
+                anchors.append(anchor)
+            self._at += 1
+        return self._body(Hunk([], anchors=anchors), None)
 
     def _body(self, hunk: Hunk, counts: tuple[int, int] | None) -> Hunk:
         end = (counts and self._counted_end(*counts)) or self._apparent_end()

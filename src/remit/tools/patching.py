@@ -3,16 +3,17 @@
 import hashlib
 import os
 import stat
-from collections import defaultdict
 from contextlib import suppress
 from pathlib import Path
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from remit.core.errors import ToolError
 from remit.core.session import CallContext
 from remit.tools.fileio import atomic_writer, not_found, open_parent, outside_git, status
-from remit.tools.patchformat import FilePatch, Hunk
+from remit.tools.hunks import apply_hunks
+from remit.tools.patchformat import FilePatch
 from remit.tools.textfile import TextFile, read_text, split_lines
 
 
@@ -64,7 +65,7 @@ def plan(context: CallContext, patches: list[FilePatch]) -> dict[Path, Change]:
             mode = mode | (mode & 0o444) >> 2 if mode else 0o755
         elif mode and patch.executable is False:
             mode &= ~0o111
-        target.after = Version(TextFile(patch.new, patched.text, patched.bom), mode)
+        target.after = Version(replace(patched, name=patch.new), mode)
     return {real: change for real, change in changes.items() if change.before != change.after}
 
 
@@ -72,7 +73,7 @@ def _as_git_made_it(file: TextFile, patch: FilePatch) -> TextFile | None:
     """Take line ends and a BOM literally, if that gives the very file that the patch names."""
     if not patch.blob:
         return None
-    lines, at = split_lines("\ufeff" * file.bom + file.text), 0
+    lines, at = split_lines(file.as_stored), 0
     result: list[str] = []
     for hunk in patch.hunks:
         old = [line[1:] for line in hunk.written if line.startswith((" ", "-"))]
@@ -84,8 +85,7 @@ def _as_git_made_it(file: TextFile, patch: FilePatch) -> TextFile | None:
         for line, following in zip(hunk.written, [*hunk.written[1:], ""], strict=True):
             if line.startswith((" ", "+")):
                 result.append(line[1:] + ("" if following.startswith("\\") else "\n"))
-    text = "".join(result + lines[at:])
-    patched = TextFile(file.name, text.removeprefix("\ufeff"), text.startswith("\ufeff"))
+    patched = TextFile.from_stored(file.name, "".join(result + lines[at:]))
     return patched if _blob_id(patched).startswith(patch.blob) else None
 
 
@@ -101,7 +101,7 @@ def _as_meant(file: TextFile, patch: FilePatch) -> TextFile:
             f"The patch changes only line ends or a BOM in {file.name}, "
             "and was made for another version of it."
         )
-    return TextFile(file.name, text, file.bom)
+    return file.with_text(text)
 
 
 def _only_adds_to_nothing(patch: FilePatch) -> bool:
@@ -144,105 +144,3 @@ def _put(context: CallContext, real: Path, version: Version | None) -> None:
     else:
         with atomic_writer(context, real, mode=version.mode) as file:
             file.write(version.file.encode())
-
-
-def apply_hunks(file: TextFile, hunks: list[Hunk]) -> str:
-    """Return the patched text. Lines that stay keep their own bytes."""
-    lines, newline = split_lines(file.text), file.newline
-    if not lines and any(hunk.crlf for hunk in hunks):
-        newline = "\r\n"
-    final_newline = not lines or lines[-1].endswith("\n")
-    if not final_newline:
-        lines[-1] += newline
-    # One check of all the new text, since each check reads the whole file.
-    file.adapt("".join(line for hunk in hunks for line in hunk.lines if line[0] == "+"))
-    finder = _Finder(file, lines)
-    placed = sorted((finder.place(hunk, n), n, hunk) for n, hunk in enumerate(hunks, 1))
-    result: list[str] = []
-    at = 0
-    for start, number, hunk in placed:
-        # Hunks may share context, but no changed line.
-        leading = next((n for n, line in enumerate(hunk.lines) if line[0] != " "), None)
-        if leading is None:
-            continue
-        trailing = next(n for n, line in enumerate(reversed(hunk.lines)) if line[0] != " ")
-        if start + leading < at:
-            raise ToolError(f"Hunk {number} of {file.name} overlaps another hunk.")
-        result += lines[at : start + leading]
-        at = start + leading
-        for line in hunk.lines[leading : len(hunk.lines) - trailing]:
-            if line[0] != "-":
-                result.append(lines[at] if line[0] == " " else line[1:] + newline)
-            at += line[0] != "+"
-        if hunk.final_newline is not None and at + trailing == len(lines):
-            final_newline = hunk.final_newline
-    result += lines[at:]
-    if result and not final_newline:
-        result[-1] = result[-1].removesuffix("\n").removesuffix("\r")
-    return file.with_text("".join(result)).text
-
-
-class _Finder:
-    """Places one file's hunks, in the order written. Trailing white space does not count."""
-
-    def __init__(self, file: TextFile, lines: list[str]) -> None:
-        self._name = file.name
-        self._lines = [line.rstrip() for line in lines]
-        self._places: dict[str, list[int]] = defaultdict(list)
-        # How far off the last hunk's line number was.
-        self._drift = 0
-
-    def place(self, hunk: Hunk, number: int) -> int:
-        old = [line[1:].rstrip().removeprefix("\ufeff") for line in hunk.lines if line[0] != "+"]
-        label = f"Hunk {number} of {self._name}"
-        # With no old lines, the number is that of the line before the new ones.
-        stated = None if hunk.start is None else max(hunk.start - bool(old), 0)
-        if stated is not None and self._fits(old, stated + self._drift):
-            start = stated + self._drift
-        elif old:
-            start = self._search(hunk, old, label)
-        elif not self._lines or hunk.at_end:
-            start = len(self._lines)
-        elif hunk.after:
-            start = self._search(Hunk([]), [hunk.after], label) + 1
-        else:
-            raise ToolError(f"{label} cannot be placed. Add some context lines around it.")
-        self._drift = 0 if stated is None else start - stated
-        return start
-
-    def _fits(self, old: list[str], start: int) -> bool:
-        return 0 <= start <= len(self._lines) and self._lines[start : start + len(old)] == old
-
-    def _search(self, hunk: Hunk, old: list[str], label: str) -> int:
-        if not self._places:
-            for index, line in enumerate(self._lines):
-                self._places[line].append(index)
-        rarest = min(range(len(old)), key=lambda n: len(self._places[old[n]]) or len(self._lines))
-        starts = [index - rarest for index in self._places[old[rarest]] if index >= rarest]
-        found = [start for start in starts if self._fits(old, start)]
-        if not found:
-            raise ToolError(f"{label} does not match the file. {self._mismatch(old, starts)}")
-        if hunk.at_end:
-            found = [start for start in found if start + len(old) == len(self._lines)] or found
-        if len(found) > 1 and hunk.after:
-            anchors = [n for n, line in enumerate(self._lines) if line.strip() == hunk.after]
-            if len(anchors) == 1:
-                found = [start for start in found if start >= anchors[0]][:1] or found
-        if len(found) > 1:
-            places = ", ".join(str(start + 1) for start in found[:10])
-            raise ToolError(
-                f"{label} is ambiguous: it fits at lines {places}. "
-                "Add context lines, or give the exact line number."
-            )
-        return found[0]
-
-    def _mismatch(self, old: list[str], starts: list[int]) -> str:
-        if starts:
-            for offset, (wanted, there) in enumerate(
-                zip(old, self._lines[starts[0] :], strict=False)
-            ):
-                if wanted != there:
-                    line = starts[0] + offset + 1
-                    return f"Line {line} is {there[:200]!r}, but the patch has {wanted[:200]!r}."
-        absent = next((line for line in old if not self._places[line]), old[-1])
-        return f"Read it again: the patch expects {absent[:200]!r}."

@@ -5,6 +5,7 @@ import io
 from pathlib import Path
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from remit.core.errors import ToolError
 from remit.core.session import CallContext
@@ -13,48 +14,98 @@ from remit.tools.fileio import open_readable
 MAX_BYTES = 64 << 20
 # Past this many changed lines difflib is too slow, and a preview shows them all as replaced.
 _MAX_COMPARED = 3000
+GIVE_ENCODING = "Give its `encoding`, such as cp1252, shift_jis, gbk or utf-16."
+IF_UTF16 = "If it is UTF-16 text, give encoding=utf-16."
 
 
 class TextFile(Struct, frozen=True):
-    """`text` has its own line ends and no BOM. Bytes that are not UTF-8 are surrogates in it."""
+    """`text` has no BOM, and its own line ends unless they are bare CRs.
+
+    If no encoding was given, bytes that are not UTF-8 are surrogates in it.
+    """
 
     name: str
     text: str = ""
     bom: bool = False
+    encoding: str = "utf-8"
+    # Every line ends in a bare CR, which is a line feed in `text`.
+    cr_only: bool = False
+
+    @classmethod
+    def from_stored(cls, name: str, stored: str, encoding: str = "utf-8") -> TextFile:
+        text = stored.removeprefix("\ufeff")
+        if cr_only := "\n" not in text and "\r" in text:
+            text = text.replace("\r", "\n")
+        return cls(name, text, stored.startswith("\ufeff"), encoding, cr_only)
+
+    @property
+    def as_stored(self) -> str:
+        return "\ufeff" * self.bom + (self.text.replace("\n", "\r") if self.cr_only else self.text)
+
+    @property
+    def is_decoded(self) -> bool:
+        return _is_unicode(self.text)
 
     @property
     def newline(self) -> str:
         return "\r\n" if 2 * self.text.count("\r\n") > self.text.count("\n") else "\n"
 
     def adapt(self, new: str) -> str:
-        """Give new text this file's line ends, or refuse it if it would mix encodings."""
+        """Give new text this file's line ends, or refuse it if the encoding cannot hold it."""
         if not new.isascii():
             if not _is_unicode(new):
                 raise ToolError("The new text holds half of a surrogate pair, so it is not valid.")
-            if not _is_unicode(self.text):
-                raise ToolError(
-                    f"{self.name} is not UTF-8, and writing non-ASCII text would corrupt it. "
-                    "Change only ASCII text with file_edit, or convert the file first."
-                )
-        return new.replace("\r\n", "\n").replace("\n", "\r\n") if self.newline != "\n" else new
+            if not self.is_decoded:
+                raise needs_encoding(self.name)
+            try:
+                new.encode(self.encoding)
+            except UnicodeEncodeError as error:
+                raise ToolError(f"{self.encoding} has no {new[error.start]!r}.") from None
+        if self.cr_only or self.newline != "\n":
+            return new.replace("\r\n", "\n").replace("\n", self.newline)
+        return new
 
     def with_text(self, text: str) -> TextFile:
-        return TextFile(self.name, text.removeprefix("\ufeff") if self.bom else text, self.bom)
+        return replace(self, text=text.removeprefix("\ufeff") if self.bom else text)
 
     def encode(self) -> bytes:
-        return codecs.BOM_UTF8 * self.bom + self.text.encode(errors="surrogateescape")
+        return self.as_stored.encode(self.encoding, "surrogateescape")
 
 
-def read_text(context: CallContext, path: str | Path) -> TextFile:
+def needs_encoding(name: str) -> ToolError:
+    return ToolError(f"{name} is not UTF-8, so it was left alone. {GIVE_ENCODING}")
+
+
+def codec_name(encoding: str) -> str:
+    """Return the standard name of a text encoding. None at all means UTF-8."""
+    try:
+        "".encode(encoding or "utf-8")
+    except LookupError, ValueError:
+        raise ToolError(f"{encoding[:50]!r} is not an encoding. {GIVE_ENCODING}") from None
+    return codecs.lookup(encoding or "utf-8").name.removesuffix("-sig")
+
+
+def read_text(context: CallContext, path: str | Path, encoding: str = "") -> TextFile:
     name = context.grant.relative(str(context.readable(path)))
     with open_readable(context, path) as file:
         data = file.read(MAX_BYTES + 1)
     if len(data) > MAX_BYTES:
         raise ToolError(f"{name} is over {MAX_BYTES >> 20} MB, the most that can be edited.")
-    if b"\0" in data:
-        raise ToolError(f"{name} is binary or UTF-16, not UTF-8 text, so it was left alone.")
-    text = data.decode("utf-8-sig", "surrogateescape")
-    return TextFile(name, text, data.startswith(codecs.BOM_UTF8))
+    codec = codec_name(encoding)
+    if codec in ("utf-16", "utf-32"):
+        # With the byte order fixed, writing keeps both it and the BOM.
+        codec += "-be" if data.startswith((codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)) else "-le"
+    try:
+        stored = data.decode(codec, "surrogateescape" if codec == "utf-8" else "strict")
+    except UnicodeError:
+        raise ToolError(f"{name} is not {encoding} text, so it was left alone.") from None
+    if "\0" in stored:
+        raise ToolError(f"{name} is binary, so it was left alone. {IF_UTF16}")
+    text = TextFile.from_stored(name, stored, codec)
+    # Some encodings have two spellings of one character.
+    if codec != "utf-8" and text.encode() != data:
+        raise ToolError(f"Writing {name} as {encoding} would change bytes outside the edit.")
+    return text
 
 
 def _is_unicode(text: str) -> bool:
