@@ -144,7 +144,8 @@ async def test_a_kept_connection_that_the_server_closed_is_replaced_quietly(serv
 
 
 async def test_what_follows_a_whole_reply_is_ignored(serve):
-    stream = [event({"type": "response.completed", "response": {}}), event("[DONE]")]
+    stream = [event({"type": "response.output_text.delta", "delta": "Hi."})]
+    stream += [event({"type": "response.completed", "response": {}}), event("[DONE]")]
     server, model = serve("openai-responses", [Raw(stream)])
     await ask(model)
     assert len(server.requests) == 1

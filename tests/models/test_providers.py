@@ -51,7 +51,7 @@ def test_a_bad_setting_is_named(settings, monkeypatch, name, env, says):
 
 async def test_openai_speaks_responses_unless_it_has_another_address(settings, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
-    assert open_model("openai:x", settings).wire.url("") == "/responses"
+    assert open_model("openai:x", settings).model.wire.url("") == "/responses"
     monkeypatch.delenv("OPENAI_API_KEY")
     with ModelServer(["Hi."]) as server:
         own = replace(settings, base_urls={"openai": f"{server.url}/"})
@@ -62,7 +62,7 @@ async def test_openai_speaks_responses_unless_it_has_another_address(settings, m
 
 
 async def test_the_query_of_an_address_stays_at_its_end(settings):
-    with ModelServer([Raw({"choices": [{}]})]) as server:
+    with ModelServer([Raw({"choices": [{"message": {"content": "Hi."}}]})]) as server:
         own = replace(settings, base_urls={"openai": f"{server.url}/?api-version=1"})
         await ask(open_model("openai:x", own))
     assert server.paths == ["/v1/chat/completions?api-version=1"]
@@ -76,7 +76,7 @@ async def test_models_share_connections_only_when_they_share_a_key(settings, mon
             monkeypatch.setenv("OPENAI_API_KEY", key)
             await ask(model := open_model("openai:x", settings))
             assert server.headers[-1]["authorization"] == f"Bearer {key}"
-            clients.append(model.transport._client)
+            clients.append(model.model.transport._client)
     assert clients[0] is clients[2] is not clients[1]
 
 

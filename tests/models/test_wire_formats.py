@@ -64,7 +64,7 @@ async def test_says_when_the_output_limit_cut_a_reply(serve, provider):
 async def test_requests_fit_the_official_sdks_types(serve, provider):
     # Chat Completions has no official field for reasoning.
     first = Reply(FULL.text, CALLS) if provider == "openai-chat" else FULL
-    server, model = serve(provider, [first, "", "Done."])
+    server, model = serve(provider, [first, "", "", "Yes?", "Done."])
     chat = model.chat("Be brief.", [READ])
     history = [UserMessage((Text("What is this?"), PICTURE))]
     reply = await chat.reply(history, discard)

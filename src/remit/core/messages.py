@@ -69,6 +69,8 @@ class AssistantMessage(Struct, frozen=True, omit_defaults=True, tag="assistant",
     usage: Usage = Usage()
     # The model hit its output limit.
     cut_short: bool = False
+    # The tokens in `usage` that went on empty replies before this one, and so fill no window.
+    discarded: int = 0
 
 
 class ToolMessage(Struct, frozen=True, omit_defaults=True, tag="tool", tag_field="role"):

@@ -9,6 +9,7 @@ from msgspec import Struct
 from remit.core.errors import ConfigError, did_you_mean
 from remit.core.protocols import Model
 from remit.core.settings import Settings
+from remit.models.chain import ModelChain
 
 if TYPE_CHECKING:
     from remit.models.wire import Wire
@@ -80,6 +81,10 @@ def default_model(settings: Settings) -> str | None:
 
 def open_model(name: str, settings: Settings) -> Model:
     """Check a model's name and key. Nothing is sent or loaded until its first reply."""
+    return ModelChain(_open_adapter(name, settings))
+
+
+def _open_adapter(name: str, settings: Settings) -> Model:
     prefix, _, model = name.partition(":")
     if not prefix or not model.strip():
         raise ConfigError(

@@ -76,7 +76,7 @@ class RemoteChat:
                 if failure.overflow:
                     raise ContextOverflow(f"{model.name}: {cause}") from None
                 # Text that has been shown cannot be taken back, so a second try would repeat it.
-                shown = reader.live and reader.text
+                shown = reader.live and "".join(reader.text).strip()
                 if not shown and failure.about_content and self._leave_out(cause, emit):
                     continue
                 if shown or not failure.retry or retries >= model.retries:
