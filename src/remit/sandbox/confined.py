@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 from msgspec import Struct
 
 from remit.core.session import Session
+from remit.home.git_settings import NOT_SIGNED
 from remit.sandbox import environment, usage
 from remit.sandbox.backend import Backend, Launch, Request
 from remit.sandbox.bubblewrap import Bubblewrap
@@ -42,7 +43,7 @@ class ConfinedSandbox(PlainSandbox):
         self._settings = settings = session.services.settings.sandbox
         self._planner = planner
         self._env = environment.base_environment(self._grant, settings, self.scratch, os.environ)
-        environment.furnish_home(self.scratch, identity)
+        planner.show(environment.furnish_home(self.scratch, self._grant))
         self._running: dict[Process, Running] = {}
         self._latest: Running | None = None
         self._watch: asyncio.TimerHandle | None = None
@@ -62,6 +63,8 @@ class ConfinedSandbox(PlainSandbox):
             return reason
         if not self._latest:
             return ""
+        if "failed to sign" in output or "cannot run gpg" in output:
+            return NOT_SIGNED
         latest = self._latest
         return explain(output, self._grant, self._settings, self.name, latest.layout, latest.launch)
 

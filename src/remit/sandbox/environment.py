@@ -2,16 +2,16 @@
 
 import os
 import re
-import subprocess
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
-from subprocess import DEVNULL, PIPE
 
-from remit.core.folders import xdg_home
+from remit.core.errors import Refusal
 from remit.core.grant import Grant
 from remit.core.patterns import host_matches, matches
 from remit.core.settings import SandboxSettings
+from remit.home.git_settings import GitSettings
 from remit.sandbox import toolchains
 from remit.sandbox.paths import within
 
@@ -40,7 +40,6 @@ PROVIDER_KEYS = (
     *("REMIT_*TOKEN*", "REMIT_*KEY*", "REMIT_DATABASE*", "ANY_LLM_KEY"),
 )
 _WORK_READ_ONLY = ("CARGO_HOME", "GOMODCACHE", "MAVEN_REPOSITORY")
-_GIT_SETTINGS = r"^(user\.(name|email)|core\.(autocrlf|excludesfile)|init\.defaultbranch)$"
 
 
 def plain_environment(venv: str) -> dict[str, str]:
@@ -144,51 +143,28 @@ def proxy_environment(grant: Grant, url: str) -> dict[str, str]:
     return env | {name.upper(): value for name, value in env.items()} | {"NODE_USE_ENV_PROXY": "1"}
 
 
-def furnish_home(scratch: Path, identity: Mapping[str, str]) -> None:
-    """Give the private home the user's git identity. The real config may hold tokens."""
+def furnish_home(scratch: Path, grant: Grant) -> list[str]:
+    """Make the private home, and return the user's files that the settings in it name."""
     home = scratch / "home"
     for folder in (scratch / "tmp", home, home / ".cache"):
         folder.mkdir()
-    settings = dict(identity)
-    ignore = os.path.expanduser(settings.pop("core.excludesfile", f"{_git_folder()}/ignore"))
-    if patterns := toolchains.read_small(ignore):
-        (home / ".config/git").mkdir(parents=True)
-        (home / ".config/git/ignore").write_bytes(os.fsencode(patterns))
-    # Files of other users seem to belong to nobody in here, and git would refuse them.
-    lines = ["[safe]\ndirectory = *\n"]
-    for key, value in settings.items():
-        section, _, name = key.partition(".")
-        quoted = re.sub(r'["\\]', r"\\\g<0>", value).replace("\n", " ")
-        lines.append(f'[{section}]\n{name} = "{quoted}"\n')
-    (home / ".gitconfig").write_bytes(os.fsencode("".join(lines)))
+    if not (git := toolchains.host_program("git", grant.workspace)):
+        return []
+    settings = GitSettings(git, home, partial(_is_withheld, grant), commits=not grant.read_only)
+    settings.write()
+    if config := toolchains.repository_config(grant.workspace):
+        settings.add_repository(config)
+    return settings.needs
+
+
+def _is_withheld(grant: Grant, path: str) -> bool:
+    try:
+        grant.check_read(path)
+    except Refusal as refusal:
+        return refusal.rule == "paths.hide" or within(path, grant.workspace)
+    return False
 
 
 @contextmanager
 def git_identity(workspace: str) -> Iterator[dict[str, str]]:
-    """Ask git for the user's settings while the block runs. The result is filled in at its end."""
-    settings: dict[str, str] = {}
-    files = (Path.home() / ".gitconfig", _git_folder() / "config")
-    has_config = "GIT_CONFIG_GLOBAL" in os.environ or any(map(os.path.exists, files))
-    asked = None
-    if has_config and (git := toolchains.host_program("git", workspace)):
-        argv = [git, "config", "--global", "--includes", "-z", "--get-regexp", _GIT_SETTINGS]
-        with suppress(OSError):
-            # In the workspace, because an identity can depend on the folder.
-            asked = subprocess.Popen(
-                argv, cwd=workspace, stdin=DEVNULL, stdout=PIPE, stderr=DEVNULL
-            )
-    if not asked:
-        yield settings
-        return
-    with asked:
-        try:
-            yield settings
-            with suppress(subprocess.TimeoutExpired):
-                entries = filter(None, os.fsdecode(asked.communicate(timeout=2)[0]).split("\0"))
-                settings.update(entry.partition("\n")[::2] for entry in entries)
-        finally:
-            asked.kill()
-
-
-def _git_folder() -> Path:
-    return xdg_home("XDG_CONFIG_HOME", ".config") / "git"
+    yield {}

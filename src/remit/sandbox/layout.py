@@ -147,6 +147,10 @@ class Planner:
             venv=venv,
         )
 
+    def show(self, paths: Iterable[str]) -> None:
+        """Let commands read files that the user's own settings name."""
+        self._toolchains += self._outside(paths)
+
     def hidden(self, roots: list[str]) -> list[str]:
         """Return what is hidden now. Absolute patterns are sought only in `roots`."""
         patterns = [rule.pattern for rule in self._grant.hide if not _is_literal(rule.pattern)]

@@ -172,13 +172,27 @@ def editable_paths(venv: str, origin: str) -> list[str]:
     return list(dict.fromkeys(inside))
 
 
-def git_folders(workspace: str) -> Iterator[str]:
-    """Yield the repository's own folder, where it lies outside the workspace."""
+def repository_top(workspace: str) -> str:
+    """Return the nearest folder with a `.git`. A repository of dotfiles does not count."""
     folder = workspace
     while not os.path.lexists(f"{folder}/.git"):
         folder = os.path.dirname(folder)
         if folder in ("/", os.path.expanduser("~")):
-            return
+            return ""
+    return folder
+
+
+def repository_config(workspace: str) -> str:
+    if not (top := repository_top(workspace)):
+        return ""
+    own = _git_file_target(top) or f"{top}/.git"
+    return f"{_common_folder(own, top) or own}/config"
+
+
+def git_folders(workspace: str) -> Iterator[str]:
+    """Yield the repository's own folder, where it lies outside the workspace."""
+    if not (folder := repository_top(workspace)):
+        return
     entry = f"{folder}/.git"
     if folder != workspace:
         yield entry

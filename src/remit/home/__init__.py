@@ -1,0 +1,1 @@
+"""The private home folder of commands: the user's settings, without the user's credentials."""
