@@ -20,13 +20,14 @@ import psutil
 from benchmarks.common import arguments, peer_python, private_home, report
 from remit import Agent, App, Deny, Plugin, Profile
 from remit.core.errors import RemitError
-from remit.core.events import ToolStarted, TurnFinished
+from remit.core.events import ToolFinished, ToolStarted, TurnFinished
+from remit.core.messages import text_of
 from remit.models import EMBEDDED_MODEL
 
 QUESTIONS = Path(__file__).with_name("local_questions.toml")
 EVERYTHING = Profile("everything", extends="full", tool_budget=0)
 # Every model has the same bounds. The window also sets how much of a tool's result it sees.
-MAX_TURNS, REPLY_TOKENS, WINDOW = 5, 160, 8192
+MAX_TURNS, REPLY_TOKENS, WINDOW = 6, 160, 8192
 
 
 class RunNothing(Plugin):
@@ -80,6 +81,8 @@ async def ask(model, workspace: Path, question: str) -> dict:
         async for event in agent.stream(question):
             if isinstance(event, ToolStarted):
                 calls.append({event.name: event.arguments})
+            elif isinstance(event, ToolFinished):
+                calls[-1]["result"] = text_of(event.content)[:60]
         answer = event.text
     except RemitError as failure:
         error = str(failure)

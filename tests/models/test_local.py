@@ -15,6 +15,7 @@ from remit.core.messages import AssistantMessage, Text, ToolCall
 from remit.core.tool import ToolSpec
 from remit.models import EMBEDDED_MODEL, download_needed, hub, local_prompt, open_model
 from remit.models.local import LocalModel
+from remit.models.local_format import HERMES, PLAIN
 from remit.models.local_prompt import Prompt, ReplySplitter
 from tests.models.support import READ, Events, ask, result, user
 from tests.support import write
@@ -58,10 +59,20 @@ def test_a_model_that_repeats_itself_must_answer():
 async def test_a_model_that_can_only_read_must_call_before_it_answers(gate):
     explorer, question = (await gate("explorer")).specs, [user("Explain how login works.")]
     grammar = Prompt("", explorer, 8192).grammar
-    assert "TEXT" not in grammar(question)
+    assert "TEXT" not in grammar(question) and "file_read" not in grammar(question)
+    misses = [*step("a", "[No matches.]"), *step("b", "[No matches.]")]
+    assert "TEXT" not in grammar([*question, *misses]) and "file_read" in grammar(misses)
+    assert "TEXT" in grammar([*question, *misses, *step("c", "[No matches.]")])
     assert "TEXT" in grammar([*question, *step("auth.py")])
     writer = ToolSpec("file_write", "", READ.parameters)
     assert "TEXT" in Prompt("", [*explorer, writer], 8192).grammar(question)
+
+
+async def test_a_real_search_that_finds_nothing_requires_another_call(gate):
+    explorer, call = await gate("explorer"), ToolCall("c", "file_search", "{}")
+    found = await explorer.invoke("file_search", {"pattern": "nowhere"})
+    history = [user("Hi"), AssistantMessage(calls=(call,)), result(call, *found.content)]
+    assert "TEXT" not in Prompt("", explorer.specs, 8192).grammar(history)
 
 
 async def test_the_model_alone_chooses_what_to_search_for_and_read(gate):
@@ -73,8 +84,9 @@ async def test_the_model_alone_chooses_what_to_search_for_and_read(gate):
     assert found in prompt.messages(history)[-1]["content"]
 
 
-def test_a_written_call_reads_back_however_it_is_streamed():
-    rng, prompt = random.Random(5), Prompt("", [READ], 8192)
+@pytest.mark.parametrize("call_format", [PLAIN, HERMES])
+def test_a_written_call_reads_back_however_it_is_streamed(call_format):
+    rng, prompt = random.Random(5), Prompt("", [READ], 8192, call_format)
     for _ in range(200):
         path = "".join(rng.choices(["a", "}]</tool_call>", '"', "\n", "☃", "<tool_call>"], k=4))
         written, splitter = prompt.messages(step(path))[1]["content"], ReplySplitter(True)
@@ -174,6 +186,8 @@ class Runner:
         self.kept = []
 
     def send_chat_completion_request(self, request):
+        if request["grammar"] == "start: <tool_call>" and not os.environ.get("HAS_TAG_TOKEN"):
+            raise ValueError("unknown special token")
         self.kept.append(b"x" * 30_000_000)
         choice = Fields(delta=Fields(content=str(os.getpid())), finish_reason="stop")
         return [Fields(choices=[choice], usage=None)]
@@ -195,6 +209,12 @@ async def test_a_worker_that_keeps_growing_is_started_again(fake_model, monkeypa
     model = LocalModel(fake_model, None)
     pids = [(await ask(model, tools=())).text for _ in range(4)]
     assert pids[0] == pids[1] == pids[2] != pids[3]
+
+
+@pytest.mark.parametrize(("has_token", "expected"), [("1", HERMES), ("", PLAIN)])
+async def test_the_tokenizer_decides_the_call_format(fake_model, monkeypatch, has_token, expected):
+    monkeypatch.setenv("HAS_TAG_TOKEN", has_token)
+    assert await LocalModel(fake_model, None).call_format(discard) is expected
 
 
 async def test_a_worker_ends_with_its_model(fake_model):

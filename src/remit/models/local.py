@@ -13,6 +13,7 @@ from remit.core.messages import AssistantMessage, Message, Usage
 from remit.core.tool import ToolSpec
 from remit.models import hub, limits
 from remit.models.local_engine import Engine
+from remit.models.local_format import HERMES, OPEN, PLAIN, CallFormat
 from remit.models.local_prompt import Prompt, ReplySplitter
 
 _DEFAULT_WINDOW = 8192
@@ -31,9 +32,23 @@ class LocalModel:
         self.context_window = window or _window(path)
         self.max_output = limits.max_output(1024)
         self._engine: Engine | None = None
+        self._format: CallFormat | None = None
 
     def chat(self, system: str, tools: Sequence[ToolSpec]) -> LocalChat:
-        return LocalChat(self, Prompt(system, tools, self.context_window))
+        return LocalChat(self, system, tools)
+
+    async def call_format(self, emit: Emit) -> CallFormat:
+        """Ask the engine whether the model has a token for the tag, as that works for GGUF too."""
+        if self._format is None:
+            engine, greeting = self.engine(), [{"role": "user", "content": "Hi"}]
+            async with aclosing(engine.generate(greeting, f"start: {OPEN}", 1)) as outputs:
+                async for output in outputs:
+                    if output.kind == "notice":
+                        emit(Notice(output.text))
+            if engine.failure:
+                raise ModelError(f"{self.name}: {engine.failure.text}")
+            self._format = PLAIN if output.kind == "error" else HERMES
+        return self._format
 
     def engine(self) -> Engine:
         import psutil
@@ -50,16 +65,23 @@ class LocalModel:
 
 
 class LocalChat:
-    def __init__(self, model: LocalModel, prompt: Prompt) -> None:
+    def __init__(self, model: LocalModel, system: str, tools: Sequence[ToolSpec]) -> None:
         self._model = model
-        self._prompt = prompt
-        self._unreported = dict(prompt.set_aside)
+        self._system = system
+        self._tools = tools
+        self._prompt: Prompt | None = None
+
+    async def _make_prompt(self, emit: Emit) -> Prompt:
+        model = self._model
+        call_format = await model.call_format(emit) if self._tools else PLAIN
+        prompt = Prompt(self._system, self._tools, model.context_window, call_format)
+        for name, reason in prompt.set_aside.items():
+            emit(Notice(f"Tool {name} is set aside for {model.name}: {reason}."))
+        return prompt
 
     async def reply(self, history: Sequence[Message], emit: Emit) -> AssistantMessage:
-        model, prompt = self._model, self._prompt
-        while self._unreported:
-            name, reason = self._unreported.popitem()
-            emit(Notice(f"Tool {name} is set aside for {model.name}: {reason}."))
+        model = self._model
+        prompt = self._prompt = self._prompt or await self._make_prompt(emit)
         splitter = ReplySplitter(prompt.has_tools)
         request = (prompt.messages(history), prompt.grammar(history), model.max_output)
         async with aclosing(model.engine().generate(*request)) as outputs:

@@ -3,37 +3,37 @@
 This needs no tool support in the model's template. A grammar makes every call well formed.
 """
 
-import re
 from collections.abc import Sequence
 from typing import Any
 
 from remit.core.messages import AssistantMessage, Content, Message, Text, ToolCall, ToolMessage
 from remit.core.tool import ToolSpec
+from remit.models.local_format import PLAIN, CallFormat, read_call
 from remit.models.offer import encode
 from remit.models.schemas import Schema, Unfixable, adapt
 from remit.models.wire import EMPTY, arguments_text, new_call_id
 
-OPEN, CLOSE = "<tool_call>", "</tool_call>"
-_HOW_TO_CALL = f"""You have these tools. An argument marked ? is optional.
-{{tools}}
-
-To use a tool, reply with only this:
-{OPEN}[{{{{"name": "tool_name", "arguments": {{{{"argument": "value"}}}}}}}}]{CLOSE}
-Use a tool whenever you lack a fact. Do not guess."""
 _NEXT = "Use another tool if you need to know more. If not, answer in plain words:"
+_RETRY = "That gave nothing. Try another call, with a single word if you search, to answer:"
+_MOST_REQUIRED_CALLS = 3
 _LONGEST_REMINDER = 300
-_FILE_READERS = ("file_read", "file_search", "file_glob", "file_list")
+# A small model fills these tools' optional arguments with guesses, which hide the matches.
+_SEARCHES = ("file_search", "file_glob")
+_FILE_READERS = (*_SEARCHES, "file_read", "file_list")
+_HOW_TO_SEARCH = "A search matches exact text, so search for a single word, never a phrase."
 # Any text that does not begin as a call does.
 _TEXT_RULE = r"TEXT: /[^<\s](.|\n)*/"
 # Barred from a call, a model writes it in a code block, unless it must begin with a word.
 _ANSWER_ONLY = r"start: /\w(.|\n)*/"
 # The rest would make the grammar slow to build, or stop it from building.
 _GRAMMAR_KEYS = ("type", "enum", "items", "anyOf", "properties", "required")
-_CALL = re.compile(r'\s*\[\{"name": "([^"]*)", "arguments": (.*?)(?:\}\]</tool_call>)?\s*\Z', re.S)
 
 
 class Prompt:
-    def __init__(self, system: str, tools: Sequence[ToolSpec], window: int) -> None:
+    def __init__(
+        self, system: str, tools: Sequence[ToolSpec], window: int, call_format: CallFormat = PLAIN
+    ) -> None:
+        self._format = call_format
         self.set_aside: dict[str, str] = {}
         self._schemas: dict[str, Schema] = {}
         lines = []
@@ -44,11 +44,17 @@ class Prompt:
             except Unfixable as error:
                 self.set_aside[spec.name] = str(error)
             else:
+                if spec.name in _SEARCHES:
+                    schema = _required_only(schema)
                 self._schemas[spec.name] = schema
                 lines.append(_describe(spec, schema))
         self.has_tools = bool(lines)
-        how = _HOW_TO_CALL.format(tools="\n".join(lines)) if lines else ""
-        self._system = f"{system}\n\n{how}".strip()
+        self._only_reads = "file_search" in self._schemas and all(
+            name in _FILE_READERS or name.startswith("chats_") for name in self._schemas
+        )
+        how = call_format.instructions.replace("TOOLS", "\n".join(lines)) if lines else ""
+        hint = _HOW_TO_SEARCH if "file_search" in self._schemas else ""
+        self._system = f"{system}\n\n{how}\n{hint}".strip()
         # About a tenth of the window: several results fit, and a CPU reads one in under a minute.
         self._longest_result = window // 3
 
@@ -58,9 +64,11 @@ class Prompt:
         request = ""
         for message in history:
             if isinstance(message, AssistantMessage):
-                role, text = "assistant", message.text + "".join(map(_written, message.calls))
+                calls = (self._format.write(c.name, arguments_text(c)) for c in message.calls)
+                role, text = "assistant", message.text + "".join(calls)
             elif isinstance(message, ToolMessage):
-                role, text = "user", f"{self._result(message)}\n\n{_NEXT} {request}"
+                cue = _RETRY if self._only_reads and _is_fruitless(message) else _NEXT
+                role, text = "user", f"{self._result(message)}\n\n{cue} {request}"
             else:
                 role, text = "user", _text(message.content)
                 request = text[:_LONGEST_REMINDER]
@@ -83,15 +91,21 @@ class Prompt:
             return None
         if _is_repeating(history):
             return _ANSWER_ONLY
+        results = [message for message in history if isinstance(message, ToolMessage)]
+        # Until it has found something, a small model invents paths and answers. Requiring a call
+        # is safe only if no tool can change anything.
+        has_nothing = len(results) < _MOST_REQUIRED_CALLS and all(map(_is_fruitless, results))
+        must_call = self._only_reads and has_nothing
+        names = ["file_search"] if must_call and not results else list(self._schemas)
+        head, (opening, closing) = self._format.head, self._format.tags
         rules = [
-            f"tool{number}: {_json(_before_arguments(name))} %json {_json(_for_grammar(schema))}"
-            for number, (name, schema) in enumerate(self._schemas.items())
+            f"tool{number}: {_json(head(name))} %json {_json(_for_grammar(self._schemas[name]))}"
+            for number, name in enumerate(names)
         ]
         choices = " | ".join(f"tool{number}" for number in range(len(rules)))
-        call = f'"{OPEN}" ({choices}) "}}]{CLOSE}"'
-        if _must_call(self._schemas, history):
-            return "\n".join([f"start: {call}", *rules])
-        return "\n".join([f"start: TEXT | {call}", _TEXT_RULE, *rules])
+        call = f"{opening} ({choices}) {_json('}' + self._format.after)} {closing}"
+        start = [f"start: {call}"] if must_call else [f"start: TEXT | {call}", _TEXT_RULE]
+        return "\n".join([*start, *rules])
 
 
 class ReplySplitter:
@@ -115,8 +129,8 @@ class ReplySplitter:
         return "" if self._is_call else piece
 
     def calls(self) -> tuple[ToolCall, ...]:
-        found = _CALL.match(self._whole.removeprefix(OPEN)) if self._is_call else None
-        return (ToolCall(new_call_id(), found[1], found[2]),) if found else ()
+        found = read_call(self._whole) if self._is_call else None
+        return (ToolCall(new_call_id(), *found),) if found else ()
 
 
 def _json(value: Any) -> str:
@@ -127,12 +141,10 @@ def _text(content: tuple[Content, ...]) -> str:
     return "\n".join(p.text if isinstance(p, Text) else "[An image was left out.]" for p in content)
 
 
-def _before_arguments(name: str) -> str:
-    return f'[{{"name": {_json(name)}, "arguments": '
-
-
-def _written(call: ToolCall) -> str:
-    return f"{OPEN}{_before_arguments(call.name)}{arguments_text(call)}}}]{CLOSE}"
+def _required_only(schema: Schema) -> Schema:
+    required = schema.get("required", ())
+    kept = {name: child for name, child in schema["properties"].items() if name in required}
+    return {**schema, "properties": kept}
 
 
 def _describe(spec: ToolSpec, schema: Schema) -> str:
@@ -175,11 +187,9 @@ def _for_grammar(schema: Schema) -> Schema:
     return kept
 
 
-def _must_call(schemas: dict[str, Schema], history: Sequence[Message]) -> bool:
-    """Left free, a small model invents an answer. A forced call is safe if tools only read."""
-    has_called = any(isinstance(message, ToolMessage) for message in history)
-    only_reads = all(name in _FILE_READERS or name.startswith("chats_") for name in schemas)
-    return not has_called and only_reads and "file_search" in schemas
+def _is_fruitless(message: ToolMessage) -> bool:
+    """The reading tools report an empty result as a remark, such as `[No matches.]`."""
+    return message.is_error or message.text.startswith("[No ")
 
 
 def _is_repeating(history: Sequence[Message]) -> bool:
