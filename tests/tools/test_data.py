@@ -90,8 +90,9 @@ async def test_csv_as_spreadsheets_save_it(run, workspace, content, options):
         ("csv_parse", ("Report,,\n" + CSV).encode(), "skip=1"),
         ("csv_parse", (CSV + "1,a,b,c\n").encode(), "Line 4 has 4 cells"),
         ("csv_parse", (CSV + '1,"a,b\n2,c,d\n').encode(), "line 4: a quote is not closed"),
-        ("json_parse", b'{\n"a": 1,\n}', "line 3, column 1: trailing comma"),
-        ("json_parse", b'{\n// note\n"a": 1}', "no comments"),
+        ("json_parse", b'{ // note\n"a": 1\n"b": 2}', "line 3, column 1"),
+        ("json_parse", b'{\n# note\n"a": 1}', "a comment starts with //"),
+        ("json_parse", b"[,]", "column 2"),
         ("json_parse", b"```json\n{}\n```", "Markdown fence"),
         ("json_parse", b'{"a": NaN}', "no NaN"),
         ("json_parse", b'{"a": [1', "ends too early"),
@@ -310,6 +311,7 @@ async def test_regexes(run, fails):
         ("x*", "-", "éa", "-é-a-"),
         ("^a.*", r"b\nc", "\ufeffa1\r\nd\r\n", "\ufeffb\r\nc\r\nd\r\n"),
         (r"\r", "", "a\r\n", "a\n"),
+        ("^b$", r"c\nd", "a\rb\r", "a\rc\rd\r"),
     ],
 )
 async def test_regex_replace_in_place(run, workspace, pattern, replacement, text, expected):
@@ -361,3 +363,57 @@ async def test_yaml_syntax_is_that_of_version_1_2(run, text, value):
 
 async def test_an_anchor_that_the_yaml_versions_read_differently_is_refused(fails):
     assert "&build:linux" in await fails("yaml_parse", text="a: &build:linux one")
+
+
+async def test_json_with_comments_gives_the_clean_files_result(run, workspace):
+    text = '// "head\n{"paths": {"@/*": ["a/*", "//b,]",],}, /* [ */\r"n": 1.10, // end\r}\n// c'
+    (workspace / "tsconfig.json").write_text(text)
+    await run("json_stringify", path="tsconfig.json", save_to="a.json", indent=0)
+    assert (workspace / "a.json").read_text() == '{"paths":{"@/*":["a/*","//b,]"]},"n":1.10}\n'
+    assert "strict JSON forbids" in (await run("json_parse", text=text)).text
+
+
+ORDERS = "id,zip,total,price\n1,007,9,$5\n2,120,100,$10\n3,020,,$2\n"
+
+
+@pytest.mark.parametrize(
+    ("query", "result"),
+    [
+        ("max_by(.total)", '{"id":2,"zip":"120","total":100,"price":"$10"}'),
+        ("min_by(.total).id", "1"),
+        ("map(.total) | [add, min, max]", "[109,9,100]"),
+        ("map(select(.total < 50).id)", "[1]"),
+        ("sort_by(.zip) | map(.zip)", '["007","020","120"]'),
+        ('map(select(.id == "2" or .total == "").id)', "[2,3]"),
+        ('map(select(.id | IN("1")).id)', "[1]"),
+        ("map(.price[1:] | tonumber) | add", "17"),
+        ('.[0] | .price + " each"', '"$5 each"'),
+    ],
+)
+async def test_a_csv_column_of_numbers_is_numbers_in_jq(run, workspace, query, result):
+    (workspace / "a.csv").write_text(ORDERS)
+    assert (await run("json_query", path="a.csv", query=query)).text == result
+
+
+@pytest.mark.parametrize("cells", [("$5", "$10"), ("9", "n/a"), ("1,5", "10"), ("1.234", "999")])
+async def test_jq_never_computes_with_numbers_that_are_text(fails, workspace, cells):
+    (workspace / "a.csv").write_text("id;n\n1;{0}\n2;{0}\n3;{1}\n".format(*cells))
+    for query in ("max_by(.n)", "sort_by([.n])", "map(.n > 5)", "map(.n * 2)", "map(.n) | add"):
+        assert "tonumber" in await fails("json_query", path="a.csv", query=query)
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n"])
+async def test_rewriting_a_csv_changes_only_the_cells_that_were_set(run, workspace, end):
+    rows = [
+        '\ufeff;"name";phone;rate;',
+        '1;"Al";+44 20 7946;1.50;',
+        "2;Bo;+44 161 496;1e-05;",
+        '3;"two\nlines";=A1;0.0000001;',
+    ]
+    (workspace / "a.csv").write_bytes("".join(row + end for row in rows).encode())
+    await run("json_transform", path="a.csv", query='.[1].name = "=B2"', save_to="a.csv")
+    expected = "".join(row + end for row in rows).replace("Bo", "'=B2")
+    assert (workspace / "a.csv").read_bytes().decode() == expected
+    await run("json_transform", path="a.csv", query="map({phone, rate})[:2]", save_to="b.tsv")
+    rest = ["\ufeffphone\trate", "+44 20 7946\t1.50", "+44 161 496\t1e-05", ""]
+    assert (workspace / "b.tsv").read_bytes().decode() == end.join(rest)

@@ -57,18 +57,23 @@ async def json_stringify(
 
 @tool(**_JQ)
 async def json_query(
-    context: CallContext, query: str, text: str | None = None, path: str = ""
+    context: CallContext, query: str, text: str | None = None, path: str = "", as_is: bool = False
 ) -> ToolResult:
-    """Get values from JSON text or a JSON, CSV or YAML file with jq. CSV cells are strings."""
-    return await run_job(context, text, path, query=query, target="results")
+    """Get values from JSON text or a JSON, CSV or YAML file with jq."""
+    return await run_job(context, text, path, query=query, as_is=as_is, target="results")
 
 
 @tool(**_JQ)
 async def json_transform(
-    context: CallContext, query: str, text: str | None = None, path: str = "", save_to: str = ""
+    context: CallContext,
+    query: str,
+    text: str | None = None,
+    path: str = "",
+    save_to: str = "",
+    as_is: bool = False,
 ) -> ToolResult:
     """Reshape data with jq; save_to a .json, .jsonl, .csv or .yaml file."""
-    return await run_job(context, text, path, save_to, query=query)
+    return await run_job(context, text, path, save_to, query=query, as_is=as_is)
 
 
 @tool(**_DATA)
@@ -81,6 +86,7 @@ async def csv_parse(
     header: bool = True,
     skip: int = 0,
     encoding: str = "",
+    as_is: bool = False,
 ) -> ToolResult:
     """Convert CSV text or a path to JSON rows of strings. save_to writes a file.
 
@@ -89,7 +95,7 @@ async def csv_parse(
     """
     if not 0 <= skip < 1 << 32:
         raise ToolError("skip is the number of lines above the header.")
-    options = {"delimiter": delimiter, "header": header, "skip": skip}
+    options = {"delimiter": delimiter, "header": header, "skip": skip, "as_is": as_is}
     return await run_job(
         context, text, path, save_to, source="csv", encoding=encoding if path else "", **options
     )

@@ -1,32 +1,51 @@
-"""Read CSV as spreadsheets save it, and write CSV that a spreadsheet will not run."""
+"""Read CSV as spreadsheets save it."""
 
 import csv
 import io
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from itertools import chain, islice
-from typing import Any, BinaryIO
+from collections.abc import Iterator
+from itertools import chain, islice, tee
+from typing import BinaryIO
+
+from msgspec import Struct
 
 from remit.core.errors import ToolError
-from remit.tools.data_doubts import Doubts, Row
-from remit.tools.data_json import (
-    Document,
-    Write,
-    as_array,
-    batches,
-    decode,
-    encode,
-    is_array,
-    items,
-)
+from remit.tools.data_json import encode
 
 MAX_CELL = 16 << 20
 MAX_COLUMNS = 20_000
 _SAMPLE_LINES = 50
-# The last four are the full-width signs, which East Asian spreadsheets also obey.
-_FORMULA = re.compile(r"[\t\r]|[\s\ufeff]*[=+@\-\uff1d\uff0b\uff20\uff0d]")
-_NUMBER = re.compile(r"[-+](\d[\d.,]*|\.\d+)([eE][-+]?\d+)?%?|-", re.A)
+_TOTAL = re.compile(
+    r"\s*((grand |sub[- ]?)?total[es]?|sum|summe|gesamt|итого|合计|总计|合計)[\s:]*", re.I
+)
+# A year may name a column.
+_NUMBER = re.compile(r"(?!(19|20)\d\d$)-?\d[\d.,]*")
+_DIGIT = re.compile(r"\d")
+
+# The line on which a row starts, the number of blank rows just above it, and its cells.
+type Row = tuple[int, int, list[str]]
+
+
+class Layout(Struct):
+    """How a CSV file was written, so that a rewrite can change only what it means to."""
+
+    delimiter: str = ","
+    line_end: str = "\r\n"
+    # A byte-order mark and a `sep=` line, if there were any.
+    preamble: str = ""
+    # The keys of a row, and the header's own cells, which may be blank, repeated or padded.
+    names: list[str] = []
+    header: list[str] = []
+    # Each row's text, by its cells.
+    rows: dict[tuple[str, ...], str] = {}
+
+
+class Table(Struct):
+    # Empty if there is no header.
+    names: list[str]
+    rows: Iterator[list[str]]
+    delimiter: str
 
 
 def parse_delimiter(delimiter: str) -> str:
@@ -37,26 +56,37 @@ def parse_delimiter(delimiter: str) -> str:
 
 
 def read_csv(
-    file: BinaryIO, notes: list[str], *, delimiter: str, header: bool, skip: int, encoding: str
-) -> Iterator[bytes]:
-    """Yield each row as a JSON object, or as an array if there is no header. Cells stay text."""
+    file: BinaryIO,
+    notes: list[str],
+    layout: Layout | None,
+    *,
+    delimiter: str,
+    header: bool,
+    skip: int,
+    encoding: str,
+    as_is: bool,
+) -> Table:
+    """Read rows as they are asked for. `layout`, if there is one, is filled in meanwhile."""
     csv.field_size_limit(MAX_CELL)
-    try:
-        text = io.TextIOWrapper(file, encoding or "utf-8", newline="")
-    except LookupError, ValueError:
-        raise ToolError(f"{encoding!r} is not an encoding. Try cp1252 or utf-16.") from None
-    try:
-        lines = islice(_lines(text), skip, None)
-        sample = list(islice(lines, _SAMPLE_LINES))
-        if sample and (declared := re.fullmatch(r'"?sep=(.)"?\s*', sample[0], re.I)):
-            sample[0], delimiter = "\n", delimiter or declared[1]
-        delimiter = parse_delimiter(delimiter) or _find_delimiter(sample, header)
-        rows = _rows(chain(sample, lines), delimiter, _is_padded(sample, delimiter), skip)
-        yield from _objects(rows, notes) if header else (encode(row) for _, _, row in rows)
-    except UnicodeError:
-        raise _wrong_encoding(encoding) from None
-    finally:
-        text.close()
+    lines = islice(_lines(file, encoding), skip, None)
+    sample = list(islice(lines, _SAMPLE_LINES)) or [""]
+    first_line, sample[0] = sample[0], sample[0].removeprefix("\ufeff")
+    if declared := re.fullmatch(r'"?sep=(.)"?\s*', sample[0], re.I):
+        sample[0], delimiter = "\n", delimiter or declared[1]
+    delimiter = parse_delimiter(delimiter) or _find_delimiter(sample, header)
+    rows = _rows(chain(sample, lines), delimiter, _is_padded(sample, delimiter), skip, layout)
+    start = list(islice(rows, _SAMPLE_LINES))
+    names = _names(start, notes) if header and start else []
+    if layout:
+        layout.delimiter, layout.names = delimiter, names
+        layout.header = start[0][2] if names else []
+        layout.line_end = first_line[len(first_line.rstrip("\r\n")) :] or layout.line_end
+        layout.preamble = first_line if declared else "\ufeff" * first_line.startswith("\ufeff")
+    if not names:
+        return Table([], (cells for _, _, cells in chain(start, rows)), delimiter)
+    body: Iterator[Row] = chain(start[1:], rows)
+    body = body if as_is else _only_data(start, body)
+    return Table(names, _even(body, start[0], names, notes), delimiter)
 
 
 def _wrong_encoding(encoding: str) -> ToolError:
@@ -66,15 +96,23 @@ def _wrong_encoding(encoding: str) -> ToolError:
     )
 
 
-def _lines(text: io.TextIOWrapper) -> Iterator[str]:
-    line = text.readline(MAX_CELL).removeprefix("\ufeff")
-    if "\0" in line:
-        raise _wrong_encoding(text.encoding)
-    while line:
-        if len(line) >= MAX_CELL - 1:
-            raise ToolError(f"A line is over {MAX_CELL >> 20} MB, which is the limit.")
-        yield line
-        line = text.readline(MAX_CELL)
+def _lines(file: BinaryIO, encoding: str) -> Iterator[str]:
+    try:
+        text = io.TextIOWrapper(file, encoding or "utf-8", newline="")
+    except LookupError, ValueError:
+        raise ToolError(f"{encoding!r} is not an encoding. Try cp1252 or utf-16.") from None
+    with text:
+        try:
+            line = text.readline(MAX_CELL)
+            if "\0" in line:
+                raise _wrong_encoding(encoding)
+            while line:
+                if len(line) >= MAX_CELL - 1:
+                    raise ToolError(f"A line is over {MAX_CELL >> 20} MB, which is the limit.")
+                yield line
+                line = text.readline(MAX_CELL)
+        except UnicodeError:
+            raise _wrong_encoding(encoding) from None
 
 
 def _find_delimiter(sample: list[str], header: bool) -> str:
@@ -101,12 +139,18 @@ def _is_padded(sample: list[str], delimiter: str) -> bool:
     return 0 < first.count(delimiter) == first.count(delimiter + " ")
 
 
-def _rows(lines: Iterator[str], delimiter: str, padded: bool, skipped: int) -> Iterator[Row]:
+def _rows(
+    lines: Iterator[str], delimiter: str, padded: bool, skipped: int, layout: Layout | None
+) -> Iterator[Row]:
     """Yield the rows that are not blank."""
+    lines, copies = tee(lines) if layout else (lines, iter(()))
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=padded, strict=True)
     line, gap = skipped + 1, 0
     try:
         for row in reader:
+            if layout:
+                text = "".join(islice(copies, skipped + reader.line_num + 1 - line))
+                layout.rows[tuple(row)] = text.rstrip("\r\n")
             if row and (row[0].strip() or "".join(row).strip("\x1a \t\xa0")):
                 yield line, gap, row
                 gap = 0
@@ -121,36 +165,65 @@ def _rows(lines: Iterator[str], delimiter: str, padded: bool, skipped: int) -> I
         ) from None
 
 
-def _objects(rows: Iterator[Row], notes: list[str]) -> Iterator[bytes]:
-    start = list(islice(rows, _SAMPLE_LINES))
-    if not start:
-        return
-    names = _names(start, notes)
-    doubts = Doubts(start, notes)
-    width, (first_name, *other_names) = len(names), start[0][2]
+def _only_data(start: list[Row], body: Iterator[Row]) -> Iterator[Row]:
+    """Refuse a row that would make a sum or a count wrong if it were taken for data."""
+
+    def refusal(line: int, problem: str, advice: str = "Remove it") -> ToolError:
+        return ToolError(f"Line {line} {problem}. {advice}, or give as_is=true to read it anyway.")
+
+    def has_digit(cells: list[str]) -> bool:
+        return bool(_DIGIT.search("".join(cells)))
+
+    (header_line, _, header), *sample = start
+    under_header = zip(header, sample[0][2] if sample else (), strict=False)
+    numbers = [name for name, cell in under_header if _NUMBER.fullmatch(cell)]
+    if numbers and all(map(_NUMBER.fullmatch, numbers)):
+        problem = f"has the number {numbers[0][:40]} where a column's name belongs"
+        raise refusal(header_line, problem, "If it is data, give csv_parse header=false")
+    # Some programs put a blank row after every row.
+    usual_gap = min((gap for _, gap, _ in sample[:2]), default=0)
+    has_numbers = sum(has_digit(cells) for *_, cells in sample) > max(len(sample) / 2, 1)
+    if has_numbers and [at for at, _, cells in sample if not has_digit(cells)] == [sample[0][0]]:
+        problem = "alone has no number, like a second header or a row of units"
+        raise refusal(
+            sample[0][0], problem, f"If it is the header, give csv_parse skip={sample[0][0] - 1}"
+        )
+    for row in body:
+        line, gap, cells = row
+        if _TOTAL.fullmatch(label := cells[0] or next(filter(None, cells))) and has_digit(cells):
+            raise refusal(line, f"is labelled {label.strip()!r}, so sums would count it twice")
+        if gap > usual_gap and has_numbers and cells != header and not has_digit(cells):
+            raise refusal(line, "follows a blank row and has no number, like a second table")
+        yield row
+
+
+def _even(
+    body: Iterator[Row], header: Row, names: list[str], notes: list[str]
+) -> Iterator[list[str]]:
+    """Yield rows that have a cell for each name, and nothing but blanks beyond those."""
+    noted: set[str] = set()
+
+    def note_once(what: str, line: int) -> None:
+        if what not in noted:
+            noted.add(what)
+            notes.append(f"{what}, first at line {line}.")
+
+    width, (first_name, *other_names) = len(names), header[2]
     first_names = (first_name, "\ufeff" + first_name)
-    found: dict[str, str] = {}
-    for row in chain(start[1:], rows):
-        line, _, cells = row
+    for line, _, cells in body:
         # Files joined end to end repeat the header, perhaps with its byte-order mark.
         if cells[0] in first_names and other_names and cells[1:] == other_names:
-            doubts.note_once("Repeats of the header were left out", line)
+            note_once("Repeats of the header were left out", line)
             continue
-        doubts.look_at(row)
         if len(cells) < width:
-            doubts.note_once("Short rows were padded with empty cells", line)
+            note_once("Short rows were padded with empty cells", line)
             cells = cells + [""] * (width - len(cells))
         elif len(cells) > width and "".join(cells[width:]).strip():
-            advice = doubts.second_table or (
-                "Quote cells that hold the delimiter, or give csv_parse `delimiter`, `skip` or "
-                "header=false."
-            )
             raise ToolError(
-                f"Line {line} has {len(cells)} cells, but the header has {width}. {advice}"
+                f"Line {line} has {len(cells)} cells, but the header has {width}. Quote cells "
+                "that hold the delimiter, or give csv_parse `delimiter`, `skip` or header=false."
             )
-        found.update(zip(names, cells))  # noqa: B905 (any keyword makes `zip` slow)
-        yield encode(found)
-    doubts.finish()
+        yield cells
 
 
 def _names(start: list[Row], notes: list[str]) -> list[str]:
@@ -178,49 +251,11 @@ def _names(start: list[Row], notes: list[str]) -> list[str]:
     return list(names)
 
 
-def write_csv(document: Document, write: Write, notes: list[str], delimiter: str) -> None:
-    """Write objects under a header of all their keys, and arrays as plain rows."""
-    # The header needs every row's keys. Rows wait encoded, which takes far less memory.
-    waiting = list(batches(items(document)))
-    columns: dict[str, Any] = {}
-    kinds = set()
-    for row in chain.from_iterable(map(decode, map(as_array, waiting))):
-        kinds.add(type(row))
-        if isinstance(row, dict):
-            columns.update(row)
-    if kinds - {dict} and kinds - {list}:
-        raise ToolError(
-            "CSV needs an array of objects, or an array of arrays. In jq, give the rows "
-            "themselves, as map({a, b}) does, not @csv."
-        )
-    if not is_array(document) and any(isinstance(value, list) for value in columns.values()):
-        notes.append("The input is one object, so it is one row. json_transform can pick an array.")
-    if len(columns) > MAX_COLUMNS:
-        raise ToolError(f"The rows have over {MAX_COLUMNS:,} different keys, which is the limit.")
-    guarded = 0
-    suspect = _FORMULA.match
-
-    def cell(value: Any) -> str:
-        nonlocal guarded
-        if not isinstance(value, str):
-            return "" if value is None else encode(value).decode()
-        if suspect(value) and not _NUMBER.fullmatch(value):
-            guarded += 1
-            return "'" + value
-        return value
-
-    def cells(values: Iterable[Any]) -> list[str]:
-        # Most cells start with a letter or a digit, and need no closer look.
-        return [v if type(v) is str and v[:1].isalnum() else cell(v) for v in values]
-
-    def put(rows: Iterable[Iterable[Any]]) -> None:
-        csv.writer(text := io.StringIO(), delimiter=delimiter).writerows(map(cells, rows))
-        write(text.getvalue().encode())
-
-    delimiter = parse_delimiter(delimiter) or ","
-    if columns:
-        put([columns])
-    for batch in map(decode, map(as_array, waiting)):
-        put(map(row.get, columns) if dict in kinds else row for row in batch)
-    if guarded:
-        notes.append(f"Cells that would be formulas got a leading ': {guarded:,}.")
+def encode_rows(table: Table) -> Iterator[bytes]:
+    """Yield each row as a JSON object of strings, or as an array if there is no header."""
+    if not table.names:
+        yield from map(encode, table.rows)
+    row: dict[str, str] = {}
+    for cells in table.rows:
+        row.update(zip(table.names, cells))  # noqa: B905 (any keyword makes `zip` slow)
+        yield encode(row)

@@ -1,6 +1,7 @@
 """One data tool's work: read a format, perhaps run jq or a regex, and write a format."""
 
 import io
+from collections.abc import Iterator
 from itertools import chain, islice
 from typing import BinaryIO
 
@@ -8,7 +9,8 @@ import msgspec
 from msgspec import Struct
 
 from remit.core.errors import ToolError
-from remit.tools import data_csv, data_doubts, data_json
+from remit.tools import data_csv, data_json
+from remit.tools.data_csv import Layout, Table
 from remit.tools.data_json import Document, Write
 
 SECONDS = 300
@@ -31,6 +33,8 @@ class Job(Struct, frozen=True, kw_only=True):
     header: bool = True
     skip: int = 0
     encoding: str = ""
+    # Take every row of a CSV file for data, even one that looks like a total or a second table.
+    as_is: bool = False
     # Whether the output replaces the input file.
     in_place: bool = False
     # Bytes of output that a result holds.
@@ -78,6 +82,7 @@ def perform(job: Job, source: BinaryIO | None, output: BinaryIO | None) -> Outco
 
 
 def _convert(job: Job, source: BinaryIO, write: Write, notes: list[str]) -> None:
+    layout = Layout()
     if job.source == "text":
         from remit.tools.data_regex import Search
 
@@ -87,46 +92,60 @@ def _convert(job: Job, source: BinaryIO, write: Write, notes: list[str]) -> None
         elif job.target == "text":
             notes.append(f"Replacements: {search.replace(job.replacement, write):,}.")
         else:
-            _write(job, search.describe(), write, notes)
+            _write(job, search.describe(), write, notes, layout)
     elif job.query is None:
-        _write(job, _read(job, source, notes), write, notes)
+        _write(job, _read(job, source, notes, layout), write, notes, layout)
+    elif job.target == "results":
+        for result in _query(job, job.query, source, notes, layout):
+            write(result + b"\n")
     else:
-        from remit.tools.data_jq import run_jq
-
-        results = run_jq(job.query, data_json.whole(_read(job, source, notes)))
-        if job.source == "csv":
-            notes += data_doubts.about_query(job.query)
-        if job.target == "results":
-            for result in results:
-                write(result + b"\n")
-            return
+        results = _query(job, job.query, source, notes, layout)
         first = list(islice(results, 2))
         if job.in_place and first in ([], [b"null"], [b"[]"], [b"{}"]):
-            problem = "The query's result is empty, so the file was left alone."
-            raise ToolError(" ".join([problem, *notes]))
-        _write(job, first[0] if len(first) == 1 else chain(first, results), write, notes)
+            raise ToolError("The query's result is empty, so the file was left alone.")
+        _write(job, first[0] if len(first) == 1 else chain(first, results), write, notes, layout)
 
 
-def _read(job: Job, source: BinaryIO, notes: list[str]) -> Document:
+def _query(
+    job: Job, query: str, source: BinaryIO, notes: list[str], layout: Layout
+) -> Iterator[bytes]:
+    from remit.tools.data_csv_numbers import for_jq
+    from remit.tools.data_jq import run_jq
+
+    if job.source != "csv":
+        return run_jq(query, data_json.whole(_read(job, source, notes, layout)))
+    prelude, data = for_jq(_read_table(job, source, notes, layout))
+    return run_jq(query, data, prelude)
+
+
+def _read_table(job: Job, source: BinaryIO, notes: list[str], layout: Layout) -> Table:
+    return data_csv.read_csv(
+        source,
+        notes,
+        layout if job.target == "csv" else None,
+        delimiter=job.delimiter,
+        header=job.header,
+        skip=job.skip,
+        encoding=job.encoding,
+        as_is=job.as_is,
+    )
+
+
+def _read(job: Job, source: BinaryIO, notes: list[str], layout: Layout) -> Document:
     if job.source == "csv":
-        return data_csv.read_csv(
-            source,
-            notes,
-            delimiter=job.delimiter,
-            header=job.header,
-            skip=job.skip,
-            encoding=job.encoding,
-        )
+        return data_csv.encode_rows(_read_table(job, source, notes, layout))
     if job.source == "yaml":
         from remit.tools.data_yaml import read_yaml
 
         return read_yaml(source, notes, in_place=job.in_place)
-    return data_json.read_json(source, lines=job.source == "lines")
+    return data_json.read_json(source, notes, lines=job.source == "lines", in_place=job.in_place)
 
 
-def _write(job: Job, document: Document, write: Write, notes: list[str]) -> None:
+def _write(job: Job, document: Document, write: Write, notes: list[str], layout: Layout) -> None:
     if job.target == "csv":
-        data_csv.write_csv(document, write, notes, job.output_delimiter)
+        from remit.tools.data_csv_writing import write_csv
+
+        write_csv(document, write, notes, job.output_delimiter, layout)
     elif job.target == "yaml":
         from remit.tools.data_yaml import write_yaml
 

@@ -17,11 +17,11 @@ _PRELUDE = (
 )
 
 
-def run_jq(program: str, data: bytes) -> Iterator[bytes]:
+def run_jq(program: str, data: bytes, prelude: str = "") -> Iterator[bytes]:
     """Yield each result as JSON."""
     try:
         # jq writes the JSON, because the binding would round every number to a float.
-        compiled = jq.compile(f"{_PRELUDE}({program.strip() or '.'}\n) | tojson")
+        compiled = jq.compile(f"{_PRELUDE}{prelude}({program.strip() or '.'}\n) | tojson")
     except ValueError as error:
         if re.match(r"\s*(import|include)\b", program):
             raise ToolError("jq cannot import or include files here.") from None

@@ -23,6 +23,10 @@ encode = msgspec.json.encode
 decode = msgspec.json.Decoder(float_hook=Raw).decode
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
 _ESCAPED_MARK = re.compile(rb'\\[\\"]')
+# Each matches a string too, and what is not closed, so that the search goes on after them.
+_STRING = rb'"(?:[^"\\]++|\\.)*+"?'
+_COMMENT = re.compile(_STRING + rb"|(//[^\r\n]*|/\*.*?\*/)|/\*.*", re.S)
+_TRAILING_COMMA = re.compile(_STRING + rb"|[\[{]\s*+,|(,)(?=\s*+[\]}])", re.S)
 _STEPS = {ord("["): 1, ord("{"): 1, ord("]"): -1, ord("}"): -1}
 
 
@@ -63,19 +67,42 @@ def check_depth(data: bytes) -> None:
         depth, in_string = depths[-1], in_string ^ (len(parts) % 2 == 0)
 
 
-def read_json(file: BinaryIO, *, lines: bool = False) -> Document:
+def read_json(file: BinaryIO, notes: list[str], *, lines: bool, in_place: bool) -> Document:
     """Read one value. JSON Lines, or any run of values, is read as an array."""
     data = read_utf8(file).removeprefix(b"\xef\xbb\xbf").rstrip()
+    try:
+        values = _values(data)
+    except msgspec.DecodeError:
+        data = _without_comments(data, in_place).rstrip()
+        try:
+            values = _values(data)
+        except msgspec.DecodeError as error:
+            raise _malformed(data, str(error)) from None
+        notes.append("Comments or trailing commas, which strict JSON forbids, were left out.")
     if not data and not lines:
         raise ToolError("The input is empty, which is not valid JSON.")
-    check_depth(data)
-    try:
-        values = msgspec.json.Decoder(Raw).decode_lines(data)
-    except msgspec.DecodeError as error:
-        raise _malformed(data, str(error)) from None
     if len(values) == 1 and not lines:
         return data.lstrip()
     return iter(values)
+
+
+def _values(data: bytes) -> list[Raw]:
+    check_depth(data)
+    return msgspec.json.Decoder(Raw).decode_lines(data)
+
+
+def _without_comments(data: bytes, in_place: bool) -> bytes:
+    """Turn comments and trailing commas into spaces, so that an error's place stays right."""
+
+    def blank(found: re.Match[bytes]) -> bytes:
+        return re.sub(rb"[^\r\n]", b" ", found[0]) if found[1] else found[0]
+
+    plain = _COMMENT.sub(blank, data)
+    if in_place and plain != data:
+        raise ToolError(
+            "Rewriting the file would lose its comments. Use file_edit, or save to another path."
+        )
+    return _TRAILING_COMMA.sub(blank, plain)
 
 
 def _malformed(data: bytes, problem: str) -> ToolError:
@@ -85,8 +112,8 @@ def _malformed(data: bytes, problem: str) -> ToolError:
     problem, at = found[1], int(found[2])
     start = data.rfind(b"\n", 0, at) + 1
     near = data[max(start, at - 30) : at + 30].decode(errors="ignore").splitlines()[:1]
-    if data.startswith((b"//", b"/*", b"#"), at):
-        problem = "JSON has no comments"
+    if data.startswith((b"/*", b"#"), at):
+        problem = "a comment starts with //, or stands between /* and */"
     elif data.startswith(b"```", at):
         problem = "remove the Markdown fence"
     elif re.match(rb"NaN|-?Infinity", data[at : at + 9]):

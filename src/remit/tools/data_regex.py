@@ -27,10 +27,12 @@ class Search:
         self._names = {name.decode(): number for name, number in self._regex.groupindex.items()}
         data = read_utf8(file)
         self._bom = _BOM if data.startswith(_BOM) else b""
-        # `$` and `.` know only line feeds, so a Windows file is searched without its returns.
-        has_returns = "\\r" not in pattern and b"\r" in data
-        self._crlf = has_returns and 0 < data.count(b"\r\n") == data.count(b"\n")
-        self._data = (data.replace(b"\r\n", b"\n") if self._crlf else data).removeprefix(_BOM)
+        # `$` and `.` know only line feeds, so a file with other line ends is searched with those.
+        self._line_end = b""
+        if "\\r" not in pattern and b"\r" in data and data.count(b"\r\n") == data.count(b"\n"):
+            self._line_end = b"\r\n" if b"\n" in data else b"\r"
+            data = data.replace(self._line_end, b"\n")
+        self._data = data.removeprefix(_BOM)
 
     def _matches(self) -> Iterator[tuple[Any, int, int]]:
         """Yield each match with its start and end."""
@@ -71,7 +73,9 @@ class Search:
         template = self._template(replacement)
 
         def put(piece: bytes) -> None:
-            write(piece.replace(b"\r\n", b"\n").replace(b"\n", b"\r\n") if self._crlf else piece)
+            if self._line_end:
+                piece = piece.replace(b"\r\n", b"\n").replace(b"\n", self._line_end)
+            write(piece)
 
         data, pending = self._data, bytearray(self._bom)
         count = done = 0

@@ -35,6 +35,13 @@ def format_of(path: str) -> str:
     return _FORMATS.get(Path(path).suffix.lower(), "json")
 
 
+def _delimiter_for(path: str, save_to: str) -> str:
+    """With none, the output has the input's delimiter, or else commas."""
+    if save_to.lower().endswith(".tsv"):
+        return "\t"
+    return "," if path.lower().endswith(".tsv") and save_to.lower().endswith(".csv") else ""
+
+
 async def run_job(
     context: CallContext, text: str | None, path: str, save_to: str = "", **options: Any
 ) -> ToolResult:
@@ -48,7 +55,7 @@ async def run_job(
         "in_place": bool(path and save_to) and context.readable(path) == context.writable(save_to),
         "source": format_of(path),
         "target": format_of(save_to),
-        "output_delimiter": "\t" if save_to.lower().endswith(".tsv") else "",
+        "output_delimiter": _delimiter_for(path, save_to),
         "room": max(context.session.output_limit - _NOTE_ROOM, 100),
     }
     given = {name: value for name, value in options.items() if value != "" or name == "query"}

@@ -38,14 +38,11 @@ _AMBIGUOUS = re.compile(r"[-+.]?[\d.]|(|~|null|true|false|yes|no|on|off|y|n|<<|=
 def read_yaml(file: BinaryIO, notes: list[str], *, in_place: bool = False) -> bytes:
     """Several documents become an array."""
     data = data_json.read_utf8(file)
-    if b"\xa0" in data and (pasted := re.search(rb"(?m)^[ -]*[\w.-]+:\xc2\xa0", data)):
-        line = data.count(b"\n", 0, pasted.start()) + 1
-        notes.append(f"Line {line} has a no-break space after its colon, so it is text, not a key.")
     try:
         text, has_stand_ins = for_libyaml(data.decode("utf-8-sig"))
         documents = _Builder(yaml.CBaseLoader(text), ALIAS_ALLOWANCE + 10 * len(data)).documents()
     except yaml.YAMLError as error:
-        raise ToolError(" ".join([_describe(error, data), *notes])) from None
+        raise ToolError(_describe(error, data)) from None
     if in_place and (lost := _lost_in_rewriting(text, len(documents))):
         raise ToolError(
             f"Rewriting the file would lose {lost}. Use file_edit, or save to another path."

@@ -34,6 +34,8 @@ def for_libyaml(text: str) -> tuple[str, bool]:
         raise ToolError("The YAML holds a Unicode noncharacter, from U+FDD0 to U+FDD4.")
     if "\t" in text:
         text = _without_idle_tabs(text)
+    if ":\xa0" in text:
+        _refuse_pasted_spaces(text)
     if _ODD_ANCHOR.search(text):
         _refuse_odd_anchors(text)
     return text, has_stand_ins
@@ -67,6 +69,14 @@ def _refuse_odd_anchors(text: str) -> None:
                 f"Line {token.start_mark.line + 1} has the anchor {name}, which YAML 1.1 and 1.2 "
                 "read differently. Name it with letters, digits, - and _ only."
             )
+
+
+def _refuse_pasted_spaces(text: str) -> None:
+    """With a no-break space after its colon, as web pages have, a key would be read as text."""
+    for token in _tokens(text, yaml.ScalarToken):
+        if token.plain and re.match(r"[\w.-]+:\xa0", token.value):
+            line = token.start_mark.line + 1
+            raise ToolError(f"Line {line} has a no-break space after its colon. Use a plain one.")
 
 
 def _tokens(text: str, kind: type) -> Iterator[Any]:

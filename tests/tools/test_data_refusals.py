@@ -1,4 +1,4 @@
-"""Input that would give a wrong answer or lose data gets a note or a refusal."""
+"""Input that would give a wrong answer or lose data is refused."""
 
 import pytest
 
@@ -13,31 +13,23 @@ async def call(gate):
 
 
 @pytest.mark.parametrize(
-    ("text", "note"),
+    ("text", "cause"),
     [
-        (HEAD + BODY + "Total,,20.5\n", "totals rows out of sums and counts: they are kept"),
-        (HEAD + BODY + ",Grand total:,20.5\n", "first at line 5"),
-        (HEAD + "Subtotal north,,0\n" + BODY, "first at line 2"),
-        (HEAD + ",,EUR\n" + BODY, "Line 2 has text above columns of numbers"),
+        (HEAD + BODY + "Total,,20.5\n", "Line 5 is labelled 'Total'"),
+        (HEAD + BODY + ",Grand total:,20.5\n", "Line 5 is labelled"),
+        (HEAD + ",,EUR\n" + BODY, "Line 2 alone has no number"),
         ("Details,,Values\n" + HEAD + BODY, "skip=1"),
-        ("Sales,by Al,2024\n\n" + HEAD + BODY, "skip=2"),
-        (HEAD + BODY + "Source: the shop,,\n", "Line 5 ('Source: the shop') looks like a footnote"),
         (BODY, "header=false"),
-        (HEAD + BODY + "\n" + OTHER, "Line 6 follows a blank row, so a second table"),
+        (HEAD + BODY + "\n" + OTHER, "Line 6 follows a blank row"),
         (HEAD + BODY * 30 + ",,\nStock,,\n" + OTHER, "Line 93 follows a blank row"),
-        (HEAD + BODY + "\nland,2023,2024\nPeru,1,2\n", "Line 6 follows a blank row"),
-        ("a,b\nx,y\nz,w\n\nc,d\nu,v\n", "Line 5 follows a blank row"),
-        (HEAD + BODY + OTHER, "Line 5 has words in columns of numbers, so a second table"),
-        (HEAD + BODY + "Stock,,\n" + OTHER, "Line 6 has words"),
-        ((HEAD + BODY + OTHER).replace("\n", "\n\n"), "Line 9 has words"),
-        (HEAD + BODY + "\nitem,colour,size,left\nhat,red,M,3\n", "Line 6 follows a blank row"),
-        ("name,age,,item,left\nAl,30,,hat,3\n", "Column 3 is empty, so a second table"),
     ],
 )
-async def test_a_row_that_may_not_be_data_is_named(call, workspace, text, note):
+async def test_a_row_that_may_not_be_data_is_refused(call, workspace, text, cause):
     (workspace / "a.csv").write_text(text)
-    assert note in (await call("csv_parse", path="a.csv", save_to="a.json")).text
-    assert note in (await call("json_query", path="a.csv", query="length")).text
+    for tool, arguments in {"csv_parse": {}, "json_query": {"query": "length"}}.items():
+        result = await call(tool, path="a.csv", **arguments)
+        assert result.is_error and cause in result.text
+        assert not (await call(tool, path="a.csv", as_is=True, **arguments)).is_error
 
 
 @pytest.mark.parametrize(
@@ -68,22 +60,17 @@ async def test_joined_files_give_one_table(call):
     assert "header were left out, first at line 5" in joined.text
 
 
-async def test_arithmetic_on_csv_strings_gets_a_note(call, workspace):
-    (workspace / "a.csv").write_text(HEAD + BODY)
-    assert "use tonumber" in (await call("json_query", path="a.csv", query="max_by(.amount)")).text
-    right = await call("json_query", path="a.csv", query="map(.amount | tonumber) | max")
-    assert right.text == "10"
-
-
-async def test_rows_inside_an_object_get_a_note(call):
-    assert "one row" in (await call("csv_stringify", text='{"rows": [{"a": 1}]}')).text
-    assert (await call("csv_stringify", text='{"a": 1}')).text == "a\r\n1"
+async def test_rows_inside_an_object_are_not_written_as_one_cell(call):
+    result = await call("csv_stringify", text='{"rows": [{"a": 1}]}')
+    assert result.is_error and "rows under 'rows'" in result.text
+    assert (await call("csv_stringify", text='{"a": [1]}')).text == "a\r\n[1]"
 
 
 @pytest.mark.parametrize(
     ("name", "content", "query", "cause"),
     [
-        ("a.csv", HEAD + BODY, "map(select(.amount == 10))", "use tonumber"),
+        ("a.csv", HEAD + BODY, "map(select(.amount == 11))", "result is empty"),
+        ("a.json", "[1] // why", ".", "comments"),
         ("a.json", '{"users": [1]}', ".user", "result is empty"),
         ("a.json", "[1]", ".[] | select(. > 1)", "result is empty"),
         ("a.yaml", "a: 1  # why\n", ".a = 2", "comments"),
@@ -104,8 +91,10 @@ async def test_a_rewrite_that_would_lose_the_file_is_refused(
     assert not (await call("json_transform", path=name, query=query, save_to="b.json")).is_error
 
 
-async def test_a_yaml_key_that_a_pasted_space_turns_into_text_gets_a_note(call):
-    assert "Line 2 has a no-break space" in (await call("yaml_parse", text="a:\n  b:\xa0c")).text
+async def test_a_yaml_key_that_a_pasted_space_would_turn_into_text_is_refused(call):
+    result = await call("yaml_parse", text="a:\n  b:\xa0c")
+    assert result.is_error and "Line 2 has a no-break space" in result.text
+    assert not (await call("yaml_parse", text="a: |\n  b:\xa0c")).is_error
 
 
 async def test_plain_yaml_is_rewritten_in_place(call, workspace):
