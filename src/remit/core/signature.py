@@ -83,6 +83,10 @@ class TypedArguments:
 
     @cached_property
     def schema(self) -> dict[str, Any]:
+        return _shorten(self._full_schema)
+
+    @cached_property
+    def _full_schema(self) -> dict[str, Any]:
         try:
             _, definitions = msgspec.json.schema_components([self._struct])
         except TypeError as error:
@@ -100,9 +104,16 @@ class TypedArguments:
         del schema["additionalProperties"]
         if definitions:
             schema["$defs"] = definitions
-        return _shorten(schema)
+        return schema
 
     def parse(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        """Return the function's keyword arguments. May change `arguments`: see `_convert`."""
+        try:
+            return self._build(arguments)
+        except BadArguments:
+            return self._build(_convert(arguments, self._full_schema))
+
+    def _build(self, arguments: dict[str, Any]) -> dict[str, Any]:
         try:
             parsed = msgspec.structs.asdict(msgspec.convert(arguments, self._struct))
         except msgspec.ValidationError as error:
@@ -135,10 +146,29 @@ class SchemaArguments:
             raise ConfigError(f"The tool's JSON Schema is not valid: {reason}") from None
 
     def parse(self, arguments: dict[str, Any]) -> dict[str, Any]:
-        for error in self._validator.iter_errors(arguments):
+        """Return arguments that fit the schema. May change `arguments`: see `_convert`."""
+        if not self._validator.is_valid(arguments):
+            self.check(_convert(arguments, self.schema))
+        return arguments
+
+    def check(self, value: Any) -> None:
+        """Raise `BadArguments` unless a value fits the schema as it is."""
+        for error in self._validator.iter_errors(value):
             place = ".".join(map(str, error.instance_path))
             raise BadArguments(error.message[:500] + (f" - at `{place}`" if place else ""))
-        return arguments
+
+
+def _convert(arguments: dict[str, Any], schema: dict[str, Any]) -> dict[str, Any]:
+    """Convert values that came inside strings.
+
+    This changes `arguments` itself, since hooks and approvals read that mapping, and they must
+    judge the values that the tool will get.
+    """
+    from remit.core.stringified import convert_strings
+
+    if isinstance(arguments, dict):
+        arguments.update(convert_strings(arguments, schema))
+    return arguments
 
 
 def _uses_pydantic(hint: Any, seen: set[int]) -> bool:
