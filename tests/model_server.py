@@ -12,6 +12,7 @@ import itertools
 import json
 import threading
 from collections import deque
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -32,9 +33,9 @@ class Reply:
 
 @dataclass
 class Raw:
-    """An exact answer. A list body is sent piece by piece, as an event stream."""
+    """An exact answer. A list or an iterator is sent piece by piece, as an event stream."""
 
-    body: str | bytes | dict | list = ""
+    body: str | bytes | dict | list | Iterator = ""
     status: int = 200
     headers: dict = field(default_factory=dict)
 
@@ -195,6 +196,8 @@ class ModelServer:
     def __init__(self, steps=(), *, streaming=True):
         self.steps = deque(steps)
         self.requests, self.bodies, self.paths, self.headers = [], [], [], []
+        # Fixed answers by path, such as Ollama's `/api/ps`: a `Raw`, or a function that gives one.
+        self.routes = {}
         self.closing = threading.Event()
         self._streaming = streaming
         self._call_numbers = itertools.count(1)
@@ -258,19 +261,28 @@ class _Handler(BaseHTTPRequestHandler):
             # Tests cancel and kill clients on purpose.
             return
 
+    def do_GET(self):
+        self._send(self.server.script.routes.get(self.path, Raw("", 404)))
+
     def do_POST(self):
         script = self.server.script
         body = self.rfile.read(int(self.headers["content-length"]))
-        raw, hang = script.answer(self.path, self.headers, body)
+        if self.path in script.routes:
+            self._send(script.routes[self.path])
+        else:
+            self._send(*script.answer(self.path, self.headers, body))
+
+    def _send(self, raw, hang=False):
+        raw = raw() if callable(raw) else raw
         if raw is HANG_UP:
             self.close_connection = True
             return
-        if isinstance(raw.body, list):
+        if isinstance(raw.body, list | Iterator):
             self._start(raw, {"content-type": "text/event-stream", "transfer-encoding": "chunked"})
             for piece in raw.body:
                 self.wfile.write(b"%x\r\n%b\r\n" % (len(piece), piece))
             if hang:
-                script.closing.wait()
+                self.server.script.closing.wait()
             self.wfile.write(b"0\r\n\r\n")
             return
         data = json.dumps(raw.body) if isinstance(raw.body, dict) else raw.body

@@ -12,6 +12,7 @@ from remit.core.messages import Text, ToolMessage, UserMessage
 from remit.core.tool import ToolSpec
 
 FORMATS = ["openai-chat", "openai-responses", "anthropic"]
+SYSTEM = "Be brief."
 KEY = "sk-very-secret-0123456789"
 PATH_SCHEMA = {"type": "object", "properties": {"path": {"type": "string"}}, "required": ["path"]}
 READ = ToolSpec("file_read", "Read a file.", PATH_SCHEMA)
@@ -39,7 +40,7 @@ class Events(list):
 
 async def ask(model, events=None, tools=(READ,)):
     emit = Events() if events is None else events
-    return await model.chat("Be brief.", tools).reply([user("Hi")], emit)
+    return await model.chat(SYSTEM, tools).reply([user("Hi")], emit)
 
 
 def sdk_accepts(provider, request):

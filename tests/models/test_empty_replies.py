@@ -31,7 +31,7 @@ async def test_a_model_that_stays_empty_fails(serve, provider, empty):
 
 
 async def test_every_adapter_is_asked_again():
-    model = ModelChain(ScriptedModel([AssistantMessage(" "), "Here."]))
+    model = ModelChain([ScriptedModel([AssistantMessage(" "), "Here."])])
     assert (await ask(model)).text == "Here."
 
 

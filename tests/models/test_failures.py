@@ -6,7 +6,7 @@ import subprocess
 import sys
 import time
 from email.utils import formatdate
-from itertools import pairwise
+from itertools import pairwise, repeat
 
 import pytest
 
@@ -14,7 +14,7 @@ from remit.core.errors import ContextOverflow, ModelError
 from remit.core.events import discard
 from remit.core.messages import AssistantMessage, Image, ToolCall, UserMessage
 from remit.core.tool import ToolSpec
-from remit.models import open_model, sse
+from remit.models import open_model, reader, sse
 from remit.models.failures import Failure, retry_after
 from tests.model_server import HANG_UP, SIGNATURE, ModelServer, Raw, Reply, error, event
 from tests.models.support import KEY, PATH_SCHEMA, READ, Events, ask, result, user
@@ -66,6 +66,16 @@ def test_retry_after_may_be_a_date_or_nonsense():
         (Raw([b'data: {"error": ' + b"[" * 100_000 + b"\n\n"]), 4, "reply was broken"),
         (error(429, "Daily limit", retry_after="86400"), 1, "try in 86400 s"),
         (Raw({"error": {"code": "insufficient_quota", "message": "Pay"}}, 429), 1, "Pay"),
+        *(
+            (Raw({"error": {"code": code, "message": "Pay"}}, 429), 1, "Pay")
+            for code in (
+                "project_spend_limit_exceeded",
+                "organization_usage_limit_exceeded",
+                "credit_balance_exhausted",
+                "enforced_spend_limit_reached",
+            )
+        ),
+        (error(503, "Too many tokens, please wait before trying again."), 4, "please wait"),
         (Raw('[{"error": {"code": 400, "message": "Bad key"}}]', 400), 1, "HTTP 400: Bad key"),
         (Raw("", 307, {"location": "/elsewhere"}), 1, "redirected to /elsewhere"),
         (Raw({"error": {"message": "Sent with 200"}}), 1, "Sent with 200"),
@@ -99,6 +109,15 @@ async def test_the_key_is_never_in_an_error_or_a_notice(serve, provider):
         error(400, "prompt is too long: 208310 tokens > 200000 maximum"),
         error(400, "The input token count (9) exceeds the maximum number of tokens allowed (8)."),
         error(400, "request (9000 tokens) exceeds the available context size (8192 tokens)"),
+        error(400, "prompt token count of 130000 exceeds the limit of 128000"),
+        error(400, "Input tokens exceed the configured limit of 272000 tokens."),
+        error(400, "Range of input length should be [1, 129024]"),
+        error(400, "Prompt exceeds max length"),
+        error(400, "prompt too long; exceeded max context length by 9 tokens"),
+        error(400, "Input length 9000 exceeds the maximum allowed input length of 8192 tokens."),
+        error(400, "The decoder prompt (length 9) is longer than the maximum model length of 8."),
+        error(400, "too many tokens: size limit exceeded by 11 tokens"),
+        error(422, "`inputs` tokens + `max_new_tokens` must be <= 4096"),
         error(413, "Too large"),
         Raw([event({"type": "error", "error": {"code": "context_length_exceeded"}})]),
     ],
@@ -201,10 +220,10 @@ async def test_an_image_refused_inside_a_stream_is_left_out(serve):
     assert (await model.chat("", []).reply([UserMessage((Image(b"a"),))], discard)).text == "Fine."
 
 
-async def test_reasoning_from_before_a_summary_is_left_out_and_later_reasoning_is_not(serve):
-    refusal = error(400, "Invalid `signature` in `thinking` block")
+async def test_refused_reasoning_is_left_out_and_later_reasoning_is_not(serve):
+    refusal = error(400, "The encrypted content could not be verified.")
     thought = Reply("a", reasoning="Hm.")
-    server, model = serve("anthropic", [thought, *[refusal, thought, thought] * 2])
+    server, model = serve("openai-responses", [thought, *[refusal, thought, thought] * 2])
     chat, reply = model.chat("", []), await ask(model)
     for summary in ("First summary.", "Second summary."):
         history = [user(summary), reply, user("And?")]
@@ -291,9 +310,42 @@ def test_an_endless_event_is_refused(monkeypatch):
             splitter.feed(b"data: more\n")
 
 
+@pytest.mark.parametrize(
+    "endless",
+    [Reply("x" * 2000), Reply(reasoning="x" * 2000), Reply(calls=[("file_read", "x" * 2000)])],
+)
+async def test_a_reply_that_goes_on_and_on_is_stopped(serve, provider, monkeypatch, endless):
+    monkeypatch.setattr(reader, "LONGEST_REPLY", 1000)
+    server, model = serve(provider, [endless] * 2)
+    with pytest.raises(ModelError, match="went on past 1,000 characters"):
+        await ask(model)
+    assert len(server.requests) == 1
+
+
+@pytest.mark.parametrize("filler", [b": ping\n\n", b"data: null\n\n", b"\n"])
+async def test_a_stream_that_never_ends_is_stopped(serve, monkeypatch, filler):
+    def slowly():
+        while not time.sleep(0.01):
+            yield filler
+
+    monkeypatch.setattr(reader, "LONGEST_STREAM", 2**20)
+    with pytest.raises(ModelError, match="stream went on past 1 MB"):
+        await ask(serve("openai", [Raw(repeat(filler * 5000))])[1])
+    monkeypatch.setenv("REMIT_MODEL_TOTAL_TIMEOUT", "0.2")
+    with pytest.raises(ModelError, match=r"took over 0\.2 seconds .*REMIT_MODEL_TOTAL_TIMEOUT"):
+        await ask(serve("openai", [Raw(slowly())])[1])
+
+
+async def test_a_window_that_fills_before_the_answer_is_a_full_window(serve):
+    full = Raw({"content": [], "stop_reason": "model_context_window_exceeded"})
+    with pytest.raises(ContextOverflow):
+        await ask(serve("anthropic", [full])[1])
+
+
 EXIT_WHILE_WAKING = """
 import asyncio, time
 from remit.core.events import discard
+from remit.core.folders import default_folders
 from remit.core.settings import Settings
 from remit.models import open_model
 
@@ -307,7 +359,7 @@ class SlowExit:
     def __del__(self, sleep=time.sleep):
         sleep(0.4)
 
-chat = open_model("openai:x", Settings(folders=None)).chat("", [])
+chat = open_model("openai:x", Settings(folders=default_folders())).chat("", [])
 print(Loop().run_until_complete(chat.reply([], discard)).text)
 time.slow = SlowExit()
 """

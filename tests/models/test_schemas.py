@@ -5,8 +5,11 @@ import random
 import jsonschema_rs
 import pytest
 
+from remit import Agent, Profile, Tool
+from remit.core.errors import ModelError
 from remit.core.tool import ToolSpec
-from remit.models.schemas import Unfixable, adapt
+from remit.models.schemas import Unfixable, adapt, simplify
+from tests.model_server import Raw, error
 from tests.models.support import READ, Events, ask, sdk_accepts, user
 
 DIALECTS = ["openai", "anthropic", "gemini"]
@@ -195,3 +198,71 @@ def test_adapting_never_narrows_and_only_gemini_widens_below_the_top(dialect):
             if valid or dialect != "gemini":
                 assert after.is_valid(value) == valid, (original, value)
     assert accepted > 1000
+
+
+SLUG = {"type": "string", "pattern": "^(?!-)[a-z-]+$"}
+FUSSY = ToolSpec("deploy", "Deploy.", having(name=SLUG, env={"type": "object"}))
+
+
+def sent_schema(request, position):
+    tool = request["tools"][position]
+    return tool.get("input_schema") or tool.get("function", tool)["parameters"]
+
+
+@pytest.mark.parametrize(
+    "refusal",
+    [
+        error(400, "Invalid schema for function 'deploy': '^(?!-)[a-z-]+$' is not a 'regex'."),
+        Raw({"error": {"message": "Not supported.", "param": "tools[1].parameters"}}, 400),
+        error(400, "Invalid JSON schema: regex lookaround is not supported."),
+        error(500, "JSON schema conversion failed: Unsupported pattern syntax"),
+    ],
+)
+async def test_a_refused_schema_is_sent_in_a_simpler_form(serve, provider, refusal):
+    server, model = serve(provider, [refusal, "a", "b"])
+    chat, events = model.chat("", [READ, FUSSY]), Events()
+    for _ in range(2):
+        await chat.reply([user("Hi")], events)
+    assert sent_schema(server.requests[1], 1) == having(
+        name={**TEXT, "description": '(pattern: "^(?!-)[a-z-]+$")'}, env=having()
+    )
+    assert sent_schema(server.requests[1], 0) == READ.parameters
+    assert server.bodies[1] == server.bodies[2] and events.notices == []
+
+
+async def test_a_free_form_object_can_go_as_text_and_calls_meet_the_original(serve, workspace):
+    made = []
+    deploy = Tool(lambda **given: made.append(given), name="deploy", parameters=FUSSY.parameters)
+    calls = [("deploy", {"name": name, "env": '{"a": 1}'}) for name in ("-bad", "good")]
+    refusal = error(400, "function_declarations[0].parameters: should be non-empty for OBJECT type")
+    server, model = serve("openai", [refusal, refusal, calls, "Done."])
+    await Agent(Profile("p", tools=[deploy]), model).run("Deploy")
+    assert sent_schema(server.requests[2], 0)["properties"]["env"]["type"] == "string"
+    assert made == [{"name": "good", "env": {"a": 1}}]
+
+
+async def test_a_tool_is_set_aside_only_when_its_simplest_form_is_refused(serve):
+    refusal = error(400, "Invalid schema for function 'deploy'.")
+    server, model = serve("openai", [refusal] * 3 + ["a"])
+    await ask(model, events := Events(), [READ, FUSSY])
+    assert [len(request["tools"]) for request in server.requests] == [2, 2, 2, 1]
+    assert len(events.notices) == 1
+
+
+async def test_an_error_that_no_simpler_schema_cures_is_reported(serve):
+    server, model = serve("openai", [error(400, "Bad schema somewhere.")] * 9)
+    with pytest.raises(ModelError, match="Bad schema somewhere"):
+        await ask(model, tools=[READ, FUSSY])
+    assert len(server.requests) == 3
+
+
+def test_simplifying_never_narrows_and_leaves_the_original_alone():
+    rng = random.Random(5)
+    for _ in range(200):
+        original = {**having(a=random_schema(rng, 3)), "definitions": {"small": NUMBER}}
+        adapted = adapt(original, "openai")
+        untouched = copy.deepcopy(adapted)
+        before, after = map(jsonschema_rs.Draft202012Validator, (adapted, simplify(adapted)))
+        assert adapted == untouched
+        for value in ({"a": random_value(rng, 3)} for _ in range(20)):
+            assert after.is_valid(value) or not before.is_valid(value), (original, value)

@@ -18,7 +18,7 @@ from remit.core.messages import (
 )
 from remit.core.tool import ToolSpec
 from tests.model_server import SIGNATURE, ModelServer, Raw, Reply, event
-from tests.models.support import FORMATS, KEY, READ, Events, ask, result, sdk_accepts, user
+from tests.models.support import FORMATS, KEY, READ, SYSTEM, Events, ask, result, sdk_accepts, user
 
 CALLS = [("file_read", {"path": "naïve ☃.txt"}), ("file_read", {"path": "b"})]
 FULL = Reply("Let me look at both.", CALLS, reasoning="Two files matter here.")
@@ -112,7 +112,7 @@ def test_the_official_sdks_read_the_scripted_server():
 async def test_reasoning_goes_back_only_in_the_format_it_came_in(serve, provider, later):
     reply = await ask(serve(provider, [FULL])[1])
     server, model = serve(later, ["Done."])
-    await model.chat("", [READ]).reply([user("Hi"), reply, *map(result, reply.calls)], discard)
+    await model.chat(SYSTEM, [READ]).reply([user("Hi"), reply, *map(result, reply.calls)], discard)
     assert (FULL.reasoning.encode() in server.bodies[0]) == (later == provider)
     assert (SIGNATURE.encode() in server.bodies[0]) == (later == provider != "openai-chat")
 
@@ -238,8 +238,8 @@ async def test_signatures_from_gemini_and_openrouter_go_back_whole(serve):
 async def test_gemini_gets_a_stand_in_for_a_signature_that_a_call_lacks(serve):
     server, model = serve("gemini", [CALLS, "Done."])
     reply = await ask(model)
-    await model.chat("", [READ]).reply([user("Hi"), reply, *map(result, reply.calls)], discard)
-    first, second = server.requests[1]["messages"][1]["tool_calls"]
+    await model.chat(SYSTEM, [READ]).reply([user("Hi"), reply, *map(result, reply.calls)], discard)
+    first, second = server.requests[1]["messages"][2]["tool_calls"]
     assert first["extra_content"]["google"]["thought_signature"].startswith("skip_")
     assert "extra_content" not in second
 
@@ -254,7 +254,7 @@ async def sent_back(server, model):
     """Get a reply, store it as a session does, and return the request that follows it."""
     stored = msgspec.json.encode(await ask(model))
     reply = msgspec.json.decode(stored, type=AssistantMessage)
-    await model.chat("", [READ]).reply([user("Hi"), reply, *map(result, reply.calls)], discard)
+    await model.chat(SYSTEM, [READ]).reply([user("Hi"), reply, *map(result, reply.calls)], discard)
     return reply, server.requests[1]
 
 

@@ -22,15 +22,24 @@ def text_of(content: tuple[Content, ...]) -> str:
 
 
 class Usage(Struct, frozen=True):
-    """Tokens. `input` includes `cached`."""
+    """Tokens. `input` includes those read from the provider's cache and those written to it."""
 
     input: int = 0
     output: int = 0
     cached: int = 0
+    cache_write: int = 0
+    # US dollars, if known. Each reply is priced alone, since the price depends on its size and on
+    # which model answered.
+    cost: float | None = None
 
     def __add__(self, other: Usage) -> Usage:
+        costs = [each.cost for each in (self, other) if each.total or each.cost is not None]
         return Usage(
-            self.input + other.input, self.output + other.output, self.cached + other.cached
+            self.input + other.input,
+            self.output + other.output,
+            self.cached + other.cached,
+            self.cache_write + other.cache_write,
+            sum(filter(None, costs), 0.0) if costs and None not in costs else None,
         )
 
     @property

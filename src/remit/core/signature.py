@@ -91,7 +91,7 @@ class TypedArguments:
             _, definitions = msgspec.json.schema_components([self._struct])
         except TypeError as error:
             raise self._unusable(error) from None
-        schema = definitions.pop("Arguments")
+        schema: dict[str, Any] = definitions.pop("Arguments")
         properties = schema["properties"]
         for name, adapter in self._adapters.items():
             own = adapter.json_schema()

@@ -46,7 +46,8 @@ def _convert(value: Any, schemas: list[Any], root: Schema) -> Any:
 
 def _forms(schemas: Iterable[Any], root: Schema) -> list[Schema]:
     """List every schema that a value might be meant for, through references and alternatives."""
-    forms, waiting, seen = [], list(schemas), set()
+    forms: list[Schema] = []
+    waiting, seen = list(schemas), set()
     while waiting:
         node = waiting.pop()
         if node is True:

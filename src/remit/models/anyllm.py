@@ -1,17 +1,17 @@
-"""Reach the providers that have no preset through any-llm, which takes Chat Completions."""
+"""Reach the providers that have no preset through any-llm."""
 
 import asyncio
 import inspect
 import os
 from importlib.util import find_spec
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
 from remit.core.errors import ConfigError
 from remit.models import limits
 from remit.models.failures import Failure, from_error, redact, retry_after
-from remit.models.wire import Reader
+from remit.models.reader import Reader
 
 if TYPE_CHECKING:
     from any_llm import AnyLLM
@@ -27,7 +27,10 @@ def providers() -> list[str]:
 
 
 class AnyLlmTransport:
-    def __init__(self, provider: str, url: str | None) -> None:
+    """Takes Chat Completions, or with `messages` Anthropic's Messages."""
+
+    def __init__(self, provider: str, url: str | None, *, messages: bool) -> None:
+        self._messages = messages
         self._provider = provider
         self._url = url
         self._timeout = limits.timeout()
@@ -44,19 +47,24 @@ class AnyLlmTransport:
             raise ConfigError(f"Cannot use provider {self._provider}: {error}") from None
 
     async def send(self, body: bytes, reader: Reader) -> None:
-        from any_llm.exceptions import AnyLLMError, ProviderError
+        from any_llm.exceptions import AnyLLMError, ProviderError, UnsupportedParameterError
 
         request = msgspec.json.decode(body)
-        del request["stream"]
+        request["stream"] = True
         # An SDK's connections belong to the loop that opened them, and must close before it does.
         client, loop = self._new_client(), asyncio.get_running_loop()
         try:
             async with asyncio.timeout(self._timeout) as deadline:
-                async for chunk in await client.acompletion(**request, stream=True):
+                ask: Any = client.amessages if self._messages else client.acompletion
+                async for chunk in await ask(**request):
                     deadline.reschedule(loop.time() + self._timeout)
-                    reader.event(chunk.model_dump_json(warnings=False).encode())
+                    data = chunk.model_dump_json(warnings=False, exclude_none=True).encode()
+                    reader.count_bytes(len(data))
+                    reader.event(data)
         except TimeoutError:
             raise Failure("it timed out (see REMIT_MODEL_TIMEOUT)", retry=True) from None
+        except UnsupportedParameterError as error:
+            raise Failure(error.message, about_content=True) from None
         except AnyLLMError as error:
             wait = retry_after(getattr(error, "retry_after", None), None)
             failure = from_error(error.message, error.status_code or 0, wait)

@@ -8,17 +8,28 @@ from typing import Any
 import msgspec
 
 _OVERFLOW = (
-    r"context[ _](length|window|size|limit)|prompt is too long|input is too long"
-    r"|maximum (prompt length|number of tokens allowed)|request_too_large"
-    r"|reduce the length of the messages|exceeded model token limit"
+    r"context[ _](length|window|size|limit|overflow)|request[ _](entity[ _])?too[ _]large"
+    r"|(prompt|input|messages?|conversation)[ _]((is|are|was)[ _])?too[ _]long"
+    r"|(maximum|max|range of) (allowed )?(prompt|input|model) length|max_prompt_tokens"
+    r"|(prompt|input)[ _](tokens?|length)\b.{0,40}exceed|prompt exceeds max"
+    r"|maximum number of tokens allowed|more than max tokens allowed|too many (input )?tokens"
+    r"|exceeded model token limit|token limit exceeded|tokens_limit_reached"
+    r"|reduce the (length of the (messages|prompt)|(input|prompt) length)"
+    r"|`inputs` (tokens \+|must have less than)"
 )
+# Limits on tokens a minute use some of the same words.
+_THROTTLED = r"rate[ _]limit|throttl|please wait"
 # These come with status 429, but waiting does not cure them.
-_NO_CREDIT = r"insufficient_quota|billing_hard_limit"
+_NO_CREDIT = (
+    r"insufficient_quota|billing_hard_limit|credit_balance_exhausted"
+    r"|(spend|usage)_limit_(exceeded|reached)"
+)
 _PASSING = r"overloaded|rate_limit|server_error|api_error|timeout|unavailable"
 # Gemini says how long to wait in the error, and in no header.
 _GEMINI_DELAY = r"retrydelay\W+(\d+(?:\.\d+)?)s"
 # A shorter key is a placeholder, such as "x", and hiding it would garble messages.
 _SHORTEST_SECRET = 8
+LONGEST_ERROR = 65_536
 
 
 class Failure(Exception):
@@ -46,7 +57,7 @@ def stopped(reason: str, *, retry: bool = False) -> Failure:
 
 def from_error(error: Any, status: int = 0, wait: float | None = None) -> Failure:
     """Judge an error object, which came as a response's body or, with no status, in a stream."""
-    message, whole = _message(error) or "no reason given", str(error).lower()
+    message, whole = _message(error) or "no reason given", str(error)[:LONGEST_ERROR].lower()
     if not status and isinstance(error, dict) and error.get("code") in range(400, 600):
         status = error["code"]
     if status:
@@ -55,7 +66,8 @@ def from_error(error: Any, status: int = 0, wait: float | None = None) -> Failur
         retry = bool(re.search(_PASSING, whole))
     if wait is None and (delay := re.search(_GEMINI_DELAY, whole)):
         wait = float(delay[1])
-    overflow = status == 413 or (status != 429 and bool(re.search(_OVERFLOW, whole)))
+    throttled = status == 429 or re.search(_THROTTLED, whole)
+    overflow = status == 413 or (not throttled and bool(re.search(_OVERFLOW, whole)))
     return Failure(
         f"HTTP {status}: {message}" if status else message,
         retry=retry and not re.search(_NO_CREDIT, whole),
@@ -88,7 +100,11 @@ def _message(error: Any) -> str:
         if isinstance(metadata := error.get("metadata"), dict):
             found.append(metadata.get("raw"))
         if any(found):
-            return ": ".join(_message(part) for part in found if part)
+            message = ": ".join(_message(part) for part in found if part)
+            # OpenAI may name the field that it refuses here alone.
+            field = error.get("param")
+            is_news = field and isinstance(field, str) and field not in message
+            return f"{message} ({field})" if is_news else message
     return str(error or "")
 
 

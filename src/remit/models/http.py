@@ -1,11 +1,14 @@
 """Post a request over HTTP and stream its reply to a reader."""
 
 import os
+from codecs import BOM_UTF8
 from collections.abc import Callable
 from datetime import timedelta
 from functools import cached_property, lru_cache
+from typing import Any
 from urllib.parse import urlsplit
 
+import msgspec
 from pyreqwest.client import Client, ClientBuilder
 from pyreqwest.exceptions import ConnectError, PyreqwestError, TransportError
 from pyreqwest.http import Url
@@ -14,20 +17,18 @@ from pyreqwest.response import Response
 from remit.core.errors import ConfigError
 from remit.core.reqwest import settle_at_exit, watch_for_cancel
 from remit.models import limits
-from remit.models.failures import Failure, from_response, redact
+from remit.models.credentials import Credentials
+from remit.models.failures import LONGEST_ERROR, Failure, from_response, redact
+from remit.models.reader import Reader
 from remit.models.sse import LARGEST_EVENT, EventSplitter
-from remit.models.wire import Reader
 
 _CONNECT_SECONDS = 20
-_LONGEST_ERROR = 65_536
 
 
 class HttpTransport:
     """Its connections belong to pyreqwest's own thread, so any event loop may use it."""
 
-    def __init__(self, url: str, headers: dict[str, str], key: str, key_variable: str) -> None:
-        if not (key.isascii() and key.isprintable()):
-            raise ConfigError(f"{key_variable} holds a character that no key has. Copy it again.")
+    def __init__(self, url: str, credentials: Credentials) -> None:
         parts = urlsplit(url)
         self._host = parts.netloc.rpartition("@")[2]
         try:
@@ -35,9 +36,9 @@ class HttpTransport:
         except ValueError as error:
             raise ConfigError(f"The model's address, {self._host}, is not valid: {error}") from None
         self._loopback = parts.hostname in ("localhost", "127.0.0.1", "::1")
-        self._headers = (*headers.items(), ("content-type", "application/json"))
-        self._secrets = (key, parts.password)
-        self._key_variable = key_variable
+        self._headers = tuple({**credentials.headers, "content-type": "application/json"}.items())
+        self._secrets = (*credentials.secrets, parts.password)
+        self._key_variable = credentials.source
         self._timeout = limits.timeout()
 
     @cached_property
@@ -68,12 +69,28 @@ class HttpTransport:
         finally:
             check_cancel()
 
+    async def fetch(self, path: str, body: dict[str, Any] | None = None) -> Any:
+        """Get JSON from a path relative to the model's address, or post `body` to it.
+
+        Returns `None` if the server cannot be reached, or answers with anything else.
+        """
+        url, check_cancel = self._url.join(path), watch_for_cancel()
+        request = self._client.post(url).body_json(body) if body else self._client.get(url)
+        try:
+            response = await request.timeout(timedelta(seconds=self._timeout)).build().send()
+            data = bytes(await response.bytes())
+            return msgspec.json.decode(data) if response.status == 200 else None
+        except PyreqwestError, msgspec.DecodeError:
+            return None
+        finally:
+            check_cancel()
+
     async def _refusal(self, response: Response) -> Failure:
         status = response.status
         if 300 <= status < 400:
             place = response.get_header("location")
             return Failure(f"HTTP {status}: redirected to {place}; use that address")
-        body = bytes(await response.body_reader.read(_LONGEST_ERROR) or b"")
+        body = bytes(await response.body_reader.read(LONGEST_ERROR) or b"")
         failure = from_response(status, body, response.get_header)
         if status == 401 and self._key_variable:
             failure.args = (f"{failure} (check {self._key_variable})",)
@@ -121,12 +138,21 @@ async def _read(response: Response, reader: Reader, check_cancel: Callable[[], N
     kind = response.get_header("content-type") or ""
     if "html" in kind:
         raise Failure("its address answered with a web page; does the address lack /v1?")
-    if "json" in kind:
-        reader.document(bytes(await body.read(LARGEST_EVENT) or b""))
+    # Servers mislabel both streams and documents, so the first character decides.
+    start = b""
+    while not start and (chunk := await body.read_chunk()) is not None:
+        check_cancel()
+        reader.count_bytes(len(chunk))
+        start = chunk.to_bytes().removeprefix(BOM_UTF8).lstrip()
+    if start.startswith(b"{"):
+        reader.document(start + bytes(await body.read(LARGEST_EVENT) or b""))
         return
     splitter = EventSplitter()
+    for data in splitter.feed(start):
+        reader.event(data)
     while (chunk := await body.read_chunk()) is not None:
         check_cancel()
+        reader.count_bytes(len(chunk))
         for data in splitter.feed(chunk.to_bytes()):
             reader.event(data)
     for data in splitter.close():

@@ -20,9 +20,15 @@ def timeout() -> float:
     return _number("REMIT_MODEL_TIMEOUT", 600, 0.01)
 
 
+def total_timeout() -> float:
+    """Seconds for one whole reply. The longest, of 128,000 tokens, can take most of an hour."""
+    return _number("REMIT_MODEL_TOTAL_TIMEOUT", 3600, 0.01)
+
+
 def retries() -> int:
     return int(_number("REMIT_MODEL_RETRIES", 3, 0))
 
 
-def max_output(default: int) -> int:
-    return int(_number("REMIT_MAX_OUTPUT_TOKENS", default, 1))
+def max_output(default: int = 0) -> int:
+    name = "REMIT_MAX_OUTPUT_TOKENS"
+    return int(_number(name, default, 1)) if os.environ.get(name, "").strip() else default

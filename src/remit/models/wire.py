@@ -1,4 +1,4 @@
-"""What the wire formats have in common: how a request is written and a reply is gathered."""
+"""What the wire formats have in common: how a request is written."""
 
 import os
 import re
@@ -9,14 +9,28 @@ from typing import Any, Literal, Protocol
 
 import msgspec
 
-from remit.core.events import Emit, ReasoningDelta, TextDelta, discard
-from remit.core.messages import AssistantMessage, Image, Message, Reasoning, ToolCall, Usage
+from remit.core.events import Emit
+from remit.core.messages import AssistantMessage, Image, Message, Reasoning, ToolCall
+from remit.core.model_settings import ModelSettings
 from remit.core.tool import ToolSpec
-from remit.models.schemas import Dialect
+from remit.models.reader import Reader
+from remit.models.schemas import Dialect, Schema, is_strict
 
 Json = dict[str, Any]
 # A part of a reply: its kind, and the block that would be sent back for reasoning or text.
 type Part = tuple[Literal["reasoning", "text", "call"], Json | None]
+
+# The parts of a request that it can go without.
+type Feature = Literal[
+    "stream",
+    "stream_options",
+    "cache",
+    "include",
+    "temperature",
+    "effort",
+    "thinking",
+    "max_tokens",
+]
 
 # Several providers refuse a message with no content.
 EMPTY = "(empty)"
@@ -25,63 +39,52 @@ _ILLEGAL = re.compile(r"[^a-zA-Z0-9_-]")
 _decode_object = msgspec.json.Decoder(Json).decode
 
 
-class Reader(ABC):
-    """Gathers one reply, and emits its deltas as they come."""
-
-    def __init__(self, emit: Emit) -> None:
-        self._emit = emit
-        # Somebody is watching the deltas.
-        self.live = emit is not discard
-        self.text: list[str] = []
-        self.usage = Usage()
-        self.cut_short = False
-        # The provider said that the reply is whole.
-        self.finished = False
-
-    @abstractmethod
-    def event(self, data: bytes) -> None:
-        """Take the data of one server-sent event."""
-
-    @abstractmethod
-    def document(self, data: bytes) -> None:
-        """Take a reply that was not streamed."""
-
-    @abstractmethod
-    def calls(self) -> list[ToolCall]: ...
-
-    @abstractmethod
-    def reasoning(self) -> list[Reasoning]: ...
-
-    def say(self, text: str) -> None:
-        if text:
-            self.text.append(text)
-            self._emit(TextDelta(text))
-
-    def think(self, text: str) -> None:
-        if text:
-            self._emit(ReasoningDelta(text))
-
-
 class Wire(ABC):
-    """One model's wire format."""
+    """One model's wire format, and what its provider has refused so far."""
 
     dialect: Dialect
     # The request's field that lists the messages.
     history_field = "messages"
 
+    def __init__(self, provider: str, model: str, settings: ModelSettings) -> None:
+        self.provider = provider
+        self.model = model
+        self.settings = settings
+        self.max_output = settings.max_output_tokens
+        self.refused: set[Feature] = set()
+
+    def optional(self, feature: Feature, **fields: Any) -> Json:
+        """Return the fields that have a value, unless the provider has refused their feature."""
+        if feature in self.refused:
+            return {}
+        return {name: value for name, value in fields.items() if value is not None}
+
+    def common_options(self) -> Json:
+        return {
+            "model": self.model,
+            **self.optional("stream", stream=True),
+            **self.optional("temperature", temperature=self.settings.temperature),
+        }
+
+    def cache_breakpoint(self) -> Json:
+        """From GPT-5.6 on, sessions share a cached system prompt only if its end is marked."""
+        if not re.search(r"\bgpt-(5\.[6-9]|[6-9])", self.model):
+            return {}
+        return self.optional("cache", prompt_cache_breakpoint={"mode": "explicit"})
+
     @abstractmethod
     def url(self, base: str) -> str: ...
 
-    def headers(self, key: str) -> dict[str, str]:
-        return {"authorization": f"Bearer {key}"} if key else {}
-
     @abstractmethod
-    def options(self, system: str) -> Json:
+    def options(self, system: str, output_schema: Schema | None) -> Json:
         """The request's fields other than tools and messages."""
 
     def opening(self, system: str) -> list[Json]:
         """Items that precede the history."""
         return []
+
+    def takes_output_schema_with_tools(self) -> bool:
+        return True
 
     @abstractmethod
     def tool(self, spec: ToolSpec) -> Json: ...
@@ -100,6 +103,10 @@ class Transport(Protocol):
 
     def redact(self, text: str) -> str:
         """Remove the key from text that a person will read."""
+
+
+def openai_output_format(schema: Schema) -> Json:
+    return {"name": "answer", "schema": schema, "strict": is_strict(schema)}
 
 
 def own_reasoning(message: AssistantMessage, wire_format: str) -> list[Json]:

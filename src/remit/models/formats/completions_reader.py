@@ -1,134 +1,21 @@
-"""OpenAI's Chat Completions, as OpenAI, Gemini, OpenRouter, Ollama and most servers speak it."""
+"""Read a Chat Completions reply, with the variations that compatible servers have."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from remit.core.events import Emit
-from remit.core.messages import (
-    AssistantMessage,
-    Content,
-    Image,
-    Message,
-    Reasoning,
-    Text,
-    ToolCall,
-    ToolMessage,
-    Usage,
-    text_of,
-)
-from remit.core.tool import ToolSpec
+from remit.core.messages import Reasoning, ToolCall
 from remit.models.failures import Failure, from_error, stopped
-from remit.models.wire import (
-    EMPTY,
-    Json,
-    Reader,
-    Wire,
-    arguments_text,
-    as_written,
-    data_url,
-    legal_name,
-    own_reasoning,
-)
+from remit.models.formats.think_tags import ThinkTagSplitter
+from remit.models.reader import CacheCounts, Reader
+from remit.models.wire import Json, as_written
 
 FORMAT = "completions"
 # Finish reasons that a second try may cure: OpenRouter's, DeepSeek's two, and Gemini's.
 _BROKEN_OFF = ("error", "insufficient_system_resource", "aborted", "MALFORMED")
-# Gemini refuses a call that it has not signed, unless the call carries this.
-_UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
-
-
-class Completions(Wire):
-    def __init__(self, model: str, provider: str) -> None:
-        self._options: Json = {
-            "model": model,
-            "stream": True,
-            "stream_options": {"include_usage": True},
-        }
-        self._signs_calls = provider == "gemini"
-        self.dialect = "openai"
-        if provider == "gemini" or "gemini" in model:
-            self.dialect = "gemini"
-        elif "claude" in model:
-            self.dialect = "anthropic"
-            if provider == "openrouter":
-                self._options["cache_control"] = {"type": "ephemeral"}
-
-    def url(self, base: str) -> str:
-        return f"{base}/chat/completions"
-
-    def options(self, system: str) -> Json:
-        return self._options
-
-    def opening(self, system: str) -> list[Json]:
-        return [{"role": "system", "content": system}] if system else []
-
-    def tool(self, spec: ToolSpec) -> Json:
-        function = msgspec.structs.asdict(spec)
-        if self.dialect == "gemini" and not spec.parameters["properties"]:
-            # Gemini refuses an object with no properties.
-            del function["parameters"]
-        return {"type": "function", "function": function}
-
-    def items(self, messages: Sequence[Message]) -> list[Json]:
-        items: list[Json] = []
-        # A tool message holds only text, so images follow the last result as a user's message.
-        images: list[Content] = []
-        for message in messages:
-            if isinstance(message, ToolMessage):
-                shown = [part for part in message.content if isinstance(part, Image)]
-                if shown:
-                    images += [Text(f"The image from {message.name}:"), *shown]
-                text = message.text or ("(see the image)" if shown else EMPTY)
-                items.append({"role": "tool", "tool_call_id": message.call_id, "content": text})
-                continue
-            if images:
-                items.append(_user(images))
-                images = []
-            if isinstance(message, AssistantMessage):
-                items.append(_assistant(message, self._signs_calls))
-            else:
-                items.append(_user(message.content))
-        return [*items, _user(images)] if images else items
-
-    def reader(self, emit: Emit) -> Reader:
-        return _Reader(emit)
-
-
-def _user(content: Sequence[Content]) -> Json:
-    if all(isinstance(part, Text) for part in content):
-        return {"role": "user", "content": text_of(tuple(content)) or EMPTY}
-    parts = [
-        {"type": "text", "text": part.text or EMPTY}
-        if isinstance(part, Text)
-        else {"type": "image_url", "image_url": {"url": data_url(part)}}
-        for part in content
-    ]
-    return {"role": "user", "content": parts}
-
-
-def _assistant(message: AssistantMessage, signs_calls: bool) -> Json:
-    item: Json = {
-        "role": "assistant",
-        "content": message.text or (None if message.calls else EMPTY),
-    }
-    for fields in own_reasoning(message, FORMAT):
-        item |= fields
-    if message.calls:
-        item["tool_calls"] = [
-            {
-                "id": call.id,
-                "type": "function",
-                "function": {"name": legal_name(call.name), "arguments": arguments_text(call)},
-                **(call.extra or {}),
-            }
-            for call in message.calls
-        ]
-        if signs_calls:
-            item["tool_calls"][0].setdefault("extra_content", _UNSIGNED)
-    return item
 
 
 class _Function(Struct, gc=False):
@@ -165,15 +52,14 @@ class _Choice(Struct, gc=False):
     finish_reason: str | None = None
 
 
-class _Cached(Struct, gc=False):
-    cached_tokens: int | None = None
-
-
 class _Usage(Struct, gc=False):
     prompt_tokens: int | None = None
     completion_tokens: int | None = None
     total_tokens: int | None = None
-    prompt_tokens_details: _Cached | None = None
+    prompt_tokens_details: CacheCounts | None = None
+    # OpenRouter's charge in dollars. With the user's own key (BYOK), it is only the fee.
+    cost: Any = None
+    is_byok: bool | None = None
 
 
 class _Chunk(Struct, gc=False):
@@ -192,7 +78,7 @@ class _Call(Struct):
 _decode = msgspec.json.Decoder(_Chunk).decode
 
 
-class _Reader(Reader):
+class CompletionsReader(Reader):
     def __init__(self, emit: Emit) -> None:
         super().__init__(emit)
         self._calls: list[_Call] = []
@@ -200,8 +86,9 @@ class _Reader(Reader):
         self._thoughts: dict[str, list[str]] = {}
         self._details: list[Json] = []
         self._extra: Json = {}
+        self._content = ThinkTagSplitter(self.say, self.think)
 
-    def event(self, data: bytes) -> None:
+    def _event(self, data: bytes) -> None:
         if data == b"[DONE]":
             # Some servers give no finish reason. With nothing before it, though, this is no reply.
             self.finished |= bool(self.text or self._calls)
@@ -218,12 +105,8 @@ class _Reader(Reader):
     def _take(self, chunk: _Chunk) -> None:
         if chunk.error:
             raise from_error(chunk.error)
-        if usage := chunk.usage:
-            cached = usage.prompt_tokens_details and usage.prompt_tokens_details.cached_tokens
-            read = usage.prompt_tokens or 0
-            # Gemini counts thinking in the total alone.
-            written = max(usage.completion_tokens or 0, (usage.total_tokens or 0) - read)
-            self.usage = Usage(read, written, cached or 0)
+        if chunk.usage:
+            self._take_usage(chunk.usage)
         if not chunk.choices:
             return
         choice = chunk.choices[0]
@@ -231,6 +114,17 @@ class _Reader(Reader):
             self._take_delta(delta)
         if reason := choice.finish_reason:
             self._finish(reason)
+
+    def close(self) -> None:
+        self._content.close()
+
+    def _take_usage(self, usage: _Usage) -> None:
+        read = usage.prompt_tokens or 0
+        # Gemini counts thinking in the total alone.
+        written = max(usage.completion_tokens or 0, (usage.total_tokens or 0) - read)
+        self.usage = (usage.prompt_tokens_details or CacheCounts()).usage(read, written)
+        if usage.is_byok is False and isinstance(usage.cost, int | float) and usage.cost >= 0:
+            self.usage = replace(self.usage, cost=usage.cost)
 
     def _finish(self, reason: str) -> None:
         if reason not in ("stop", "tool_calls"):
@@ -251,7 +145,7 @@ class _Reader(Reader):
         if delta.extra_content:
             self._extra |= delta.extra_content
         if text := delta.content or delta.refusal:
-            self.say(text if isinstance(text, str) else "".join(part.text for part in text))
+            self._content.feed(text if isinstance(text, str) else "".join(p.text for p in text))
         if delta.tool_calls:
             for part in delta.tool_calls:
                 self._take_call(part)
@@ -266,6 +160,7 @@ class _Reader(Reader):
         call.name = call.name or function.name or ""
         if function.arguments:
             call.arguments.append(as_written(function.arguments))
+            self.count(call.arguments[-1])
         if part.extra_content:
             call.extra = {"extra_content": part.extra_content}
 

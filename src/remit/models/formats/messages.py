@@ -18,13 +18,13 @@ from remit.core.messages import (
     Usage,
 )
 from remit.core.tool import ToolSpec
-from remit.models import limits
 from remit.models.failures import Failure, from_error, stopped
+from remit.models.reader import Reader
+from remit.models.schemas import Schema
 from remit.models.wire import (
     EMPTY,
     Json,
     Part,
-    Reader,
     Wire,
     arguments_object,
     as_written,
@@ -36,30 +36,41 @@ from remit.models.wire import (
 )
 
 FORMAT = "messages"
-_CACHE = {"type": "ephemeral"}
+
+
+def default_max_output(window: int) -> int:
+    """The format requires an output limit, which thinking counts against, so ask for the most.
+
+    genai-prices has no output limits. Claude's go with its window, and a model that takes less
+    names its limit when it refuses this one.
+    """
+    return 128_000 if window >= 1_000_000 else min(64_000, window // 2)
 
 
 class Messages(Wire):
     dialect = "anthropic"
 
-    def __init__(self, model: str) -> None:
-        self._model = model
-        self._max_tokens = limits.max_output(32_000)
-
     def url(self, base: str) -> str:
         return f"{base.removesuffix('/v1')}/v1/messages"
 
-    def headers(self, key: str) -> dict[str, str]:
-        return {"anthropic-version": "2023-06-01", **({"x-api-key": key} if key else {})}
-
-    def options(self, system: str) -> Json:
+    def options(self, system: str, output_schema: Schema | None) -> Json:
         # The marker at the top follows the history's end. The one on the system prompt lets
         # other sessions of the profile reuse the tools and the prompt.
-        options: Json = {"model": self._model, "max_tokens": self._max_tokens, "stream": True}
-        options["cache_control"] = _CACHE
+        marker = self.optional("cache", cache_control={"type": "ephemeral"})
+        options = {**self.common_options(), "max_tokens": self.max_output, **marker}
         if system.strip():
-            options["system"] = [{"type": "text", "text": system, "cache_control": _CACHE}]
-        return options
+            options["system"] = [{"type": "text", "text": system, **marker}]
+        effort = self.settings.effort
+        if effort in ("none", "minimal"):
+            # Anthropic has no lower level, and its newest models cannot turn thinking off.
+            effort = "low"
+        elif effort:
+            # Effort alone does not make a model think if its default is not to.
+            options |= self.optional("thinking", thinking={"type": "adaptive"})
+        config = self.optional("effort", effort=effort)
+        if output_schema:
+            config["format"] = {"type": "json_schema", "schema": output_schema}
+        return options | {"output_config": config} if config else options
 
     def tool(self, spec: ToolSpec) -> Json:
         return {"name": spec.name, "description": spec.description, "input_schema": spec.parameters}
@@ -172,18 +183,18 @@ class _Reader(Reader):
         self._pieces: dict[int, list[str]] = {}
         self._counts: dict[str, int] = {}
 
-    def event(self, data: bytes) -> None:
+    def _event(self, data: bytes) -> None:
         event = _decode_event(data)
         if event.error:
             raise from_error(event.error)
         if event.type == "content_block_delta" and event.delta:
             self._extend(event.index, event.delta)
-        elif event.content_block:
+        elif event.type == "content_block_start" and event.content_block:
             self._start(event.index, event.content_block)
         elif event.message:
-            self._count(event.message.usage)
+            self._take_usage(event.message.usage)
         elif event.type == "message_delta":
-            self._count(event.usage)
+            self._take_usage(event.usage)
             if event.delta and event.delta.stop_reason:
                 self._stop(event.delta)
         elif event.type == "message_stop":
@@ -197,7 +208,7 @@ class _Reader(Reader):
             raise Failure("its reply has no `content`; is this a Messages address?")
         for index, block in enumerate(message.content):
             self._start(index, block)
-        self._count(message.usage)
+        self._take_usage(message.usage)
         self._stop(message)
 
     def _start(self, index: int, block: _Block) -> None:
@@ -210,23 +221,27 @@ class _Reader(Reader):
     def _extend(self, index: int, delta: _Delta) -> None:
         if index not in self._blocks:
             raise Failure("its reply was broken: it continued a block that never began", retry=True)
+        self.count(delta.partial_json)
         self._pieces[index].append(delta.text or delta.partial_json or delta.thinking)
         self.think(delta.thinking)
         self.say(delta.text)
         if delta.signature:
             self._blocks[index].signature = delta.signature
 
-    def _count(self, usage: Json | None) -> None:
+    def _take_usage(self, usage: Json | None) -> None:
         counts = self._counts
         counts |= {key: value for key, value in (usage or {}).items() if isinstance(value, int)}
         cached = counts.get("cache_read_input_tokens", 0)
-        fresh = counts.get("input_tokens", 0) + counts.get("cache_creation_input_tokens", 0)
-        self.usage = Usage(fresh + cached, counts.get("output_tokens", 0), cached)
+        written = counts.get("cache_creation_input_tokens", 0)
+        total = counts.get("input_tokens", 0) + cached + written
+        self.usage = Usage(total, counts.get("output_tokens", 0), cached, written)
 
     def _stop(self, end: _Delta | _Message) -> None:
         if end.stop_reason == "refusal":
             why = end.stop_details and end.stop_details.explanation
             raise stopped(f"refusal: {why}" if why else "refusal")
+        if end.stop_reason == "model_context_window_exceeded" and not self.text:
+            raise Failure("the window filled before it could answer", overflow=True)
         self.finished = True
         self.cut_short = end.stop_reason in ("max_tokens", "model_context_window_exceeded")
 

@@ -2,16 +2,14 @@
 
 from typing import Any
 
-import msgspec
-
-from remit.models.schemas import Schema, Unfixable, definition_name
+from remit.models.schemas.clean import Schema, Unfixable, definition_name, describe_rules
 
 _KEPT = {
     *("description", "default", "nullable", "pattern", "minimum", "maximum"),
     *("minLength", "maxLength", "minItems", "maxItems", "minProperties", "maxProperties"),
 }
 # Rules that Gemini has no field for, and that the model should still know.
-_TOLD = ("enum", "format", "exclusiveMinimum", "exclusiveMaximum", "multipleOf", "uniqueItems")
+_DESCRIBED = ("enum", "format", "exclusiveMinimum", "exclusiveMaximum", "multipleOf", "uniqueItems")
 # References that each use the next twice would otherwise grow without bound.
 _MOST_NODES = 20_000
 
@@ -74,9 +72,7 @@ class _Rewriter:
             out["properties"] = {n: self.rewrite(child, within) for n, child in properties.items()}
             if required := [name for name in node.get("required", ()) if name in properties]:
                 out["required"] = required
-        if told := [f"{k}: {msgspec.json.encode(node[k]).decode()}" for k in _TOLD if k in node]:
-            out["description"] = f"{out.get('description', '')} ({'; '.join(told)})".lstrip()
-        return out
+        return describe_rules(out, {key: node[key] for key in _DESCRIBED if key in node})
 
 
 def _merge(base: Schema, over: Schema) -> Schema:

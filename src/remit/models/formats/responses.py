@@ -15,16 +15,16 @@ from remit.core.messages import (
     Text,
     ToolCall,
     ToolMessage,
-    Usage,
     text_of,
 )
 from remit.core.tool import ToolSpec
 from remit.models.failures import Failure, from_error, stopped
+from remit.models.reader import CacheCounts, Reader
+from remit.models.schemas import Schema
 from remit.models.wire import (
     EMPTY,
     Json,
     Part,
-    Reader,
     Wire,
     arguments_text,
     as_written,
@@ -32,6 +32,7 @@ from remit.models.wire import (
     in_order,
     legal_id,
     legal_name,
+    openai_output_format,
     own_reasoning,
     reasoning_of,
 )
@@ -45,20 +46,31 @@ class Responses(Wire):
     dialect = "openai"
     history_field = "input"
 
-    def __init__(self, model: str) -> None:
-        self._model = model
-
     def url(self, base: str) -> str:
         return f"{base}/responses"
 
-    def options(self, system: str) -> Json:
-        options: Json = {"model": self._model, "stream": True, "store": False}
-        if system:
+    def options(self, system: str, output_schema: Schema | None) -> Json:
+        options = {**self.common_options(), "store": False}
+        if system and not self.cache_breakpoint():
             options["instructions"] = system
         # The models that do not reason refuse this.
-        if not self._model.startswith(("gpt-3", "gpt-4", "gpt-5-chat", "chatgpt")):
-            options["include"] = ["reasoning.encrypted_content"]
+        if not self.model.startswith(("gpt-3", "gpt-4", "gpt-5-chat", "chatgpt")):
+            options |= self.optional("include", include=["reasoning.encrypted_content"])
+        if effort := self.optional("effort", effort=self.settings.effort):
+            options["reasoning"] = effort
+        if self.max_output:
+            options["max_output_tokens"] = self.max_output
+        if output_schema:
+            output_format = {"type": "json_schema", **openai_output_format(output_schema)}
+            options["text"] = {"format": output_format}
         return options
+
+    def opening(self, system: str) -> list[Json]:
+        # `instructions` is plain text, which cannot carry a breakpoint.
+        if system and (marker := self.cache_breakpoint()):
+            content = [{"type": "input_text", "text": system, **marker}]
+            return [{"role": "developer", "content": content}]
+        return []
 
     def tool(self, spec: ToolSpec) -> Json:
         # Strict is the default here, and would make every optional argument required.
@@ -128,14 +140,10 @@ class _Item(Struct):
     phase: str | None = None
 
 
-class _Cached(Struct):
-    cached_tokens: int | None = None
-
-
 class _Usage(Struct):
     input_tokens: int = 0
     output_tokens: int = 0
-    input_tokens_details: _Cached | None = None
+    input_tokens_details: CacheCounts | None = None
 
 
 class _Incomplete(Struct):
@@ -171,13 +179,15 @@ class _Reader(Reader):
         # The current item's text came as deltas.
         self._streamed = False
 
-    def event(self, data: bytes) -> None:
+    def _event(self, data: bytes) -> None:
         event = _decode_event(data)
         match event.type:
             case "response.output_text.delta" | "response.refusal.delta":
                 self._say_in_item(str(event.delta or ""))
             case "response.reasoning_summary_text.delta" | "response.reasoning_text.delta":
                 self.think(str(event.delta or ""))
+            case "response.function_call_arguments.delta":
+                self.count(str(event.delta or ""))
             case "response.output_item.done":
                 self._take_item(event.item)
             case "response.completed" | "response.incomplete":
@@ -234,8 +244,8 @@ class _Reader(Reader):
             for raw in response.output or ():
                 self._take_item(raw)
         if usage := response.usage:
-            cached = usage.input_tokens_details and usage.input_tokens_details.cached_tokens
-            self.usage = Usage(usage.input_tokens, usage.output_tokens, cached or 0)
+            cache = usage.input_tokens_details or CacheCounts()
+            self.usage = cache.usage(usage.input_tokens, usage.output_tokens)
         reason = response.incomplete_details and response.incomplete_details.reason
         if reason == "content_filter":
             raise stopped(reason)

@@ -1,14 +1,11 @@
-"""Adapt a tool's JSON Schema to a provider.
-
-Trimming changes nothing that a schema accepts. Where a provider cannot express a rule, the schema
-sent is wider than the original, never narrower, and the gate still checks calls by the original.
-"""
+"""Respell a JSON Schema in the one draft and top-level shape that providers take."""
 
 import re
-from typing import Any, Literal
+from typing import Any
 from urllib.parse import unquote
 
-Dialect = Literal["openai", "anthropic", "gemini"]
+import msgspec
+
 type Schema = dict[str, Any]
 
 _NOISE = {"$schema", "$id", "$comment", "title", "$defs", "definitions"}
@@ -29,32 +26,26 @@ _TYPE_ALIASES = {
     "dict": "object",
 }
 _NOT_AT_TOP = ("anyOf", "oneOf", "allOf", "not", "enum", "const")
-_ANTHROPIC_KEY = r"[a-zA-Z0-9_.-]{1,64}"
 
 
 class Unfixable(Exception):
     """No form of this schema would suit the provider. The message says why."""
 
 
-def adapt(schema: Schema, dialect: Dialect) -> Schema:
-    try:
-        adapted = _Cleaner(schema).run()
-        if dialect == "gemini":
-            from remit.models.schemas_gemini import for_gemini
+def clean(schema: Schema) -> Schema:
+    """Rewrite any draft as 2020-12, with an object at the top and only the `$defs` in use."""
+    return _Cleaner(schema).run()
 
-            return for_gemini(adapted)
-    except RecursionError:
-        raise Unfixable("its schema is nested too deeply, or refers only to itself") from None
-    if dialect == "anthropic":
-        for key in adapted["properties"]:
-            if not re.fullmatch(_ANTHROPIC_KEY, key):
-                raise Unfixable(f"its argument name {key!r} does not match {_ANTHROPIC_KEY}")
-    return adapted
+
+def describe_rules(node: Schema, rules: Schema) -> Schema:
+    """Add to a node's description the rules that a provider has no field for."""
+    if not rules:
+        return node
+    words = "; ".join(f"{key}: {msgspec.json.encode(rule).decode()}" for key, rule in rules.items())
+    return {**node, "description": f"{node.get('description', '')} ({words})".lstrip()}
 
 
 class _Cleaner:
-    """Rewrites any draft as 2020-12, with an object at the top and only the `$defs` in use."""
-
     def __init__(self, root: Schema) -> None:
         self._root = root
         self._names: dict[str, str] = {}
@@ -108,7 +99,7 @@ class _Cleaner:
             while name in self._names.values():
                 name += "_"
             self._names[pointer] = name
-            self._definitions[name] = self._child(_follow(self._root, pointer))
+            self._definitions[name] = self._child(follow(self._root, pointer))
         return f"#/$defs/{self._names[pointer]}"
 
     def _flatten(self, node: Schema) -> Schema:
@@ -191,7 +182,7 @@ def _expect(kind: type, key: str, value: Any) -> Any:
     return value
 
 
-def _follow(root: Schema, pointer: str) -> Any:
+def follow(root: Schema, pointer: str) -> Any:
     start, *steps = unquote(pointer).split("/")
     node: Any = root
     try:

@@ -1,0 +1,1 @@
+"""The three wire formats: how each writes a request and reads a reply."""
