@@ -22,7 +22,7 @@ from benchmarks.common import arguments, free_port, private_home, report
 from benchmarks.gateway import Client
 from benchmarks.scripted_server import scripted_server
 from remit import Agent, App
-from remit.app.catalogue import BUILT_IN_NAMES
+from remit.tools.catalogue import BUILT_IN_NAMES
 from tests.display import x_display
 from tests.site import Site
 

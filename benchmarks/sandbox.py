@@ -20,7 +20,7 @@ from msgspec.structs import replace
 
 from benchmarks.common import arguments, private_home, report
 from remit import App, Profile
-from remit.core.session import Session
+from remit.context.session import Session
 from remit.sandbox import gap, open_sandbox
 
 TRUE = shutil.which("true") or "/bin/true"

@@ -15,8 +15,8 @@ from statistics import mean, quantiles
 
 from benchmarks.common import arguments, peer_python, private_home, report
 from remit import Agent, Profile, ToolIndex
-from remit.app.tokens import spec_tokens
 from remit.core.folders import default_folders
+from remit.core.tokens import spec_tokens
 from remit.core.tool import Tool
 from remit.testing import ScriptedModel
 

@@ -5,10 +5,10 @@ import os
 
 from benchmarks.common import arguments, private_home, report
 from remit import Agent
-from remit.app.catalogue import FAMILY_OF, Catalogue
-from remit.app.tokens import count_tokens, spec_tokens
+from remit.core.tokens import count_tokens, spec_tokens
 from remit.profiles.places import BUILT_IN_FOLDER
 from remit.testing import ScriptedModel
+from remit.tools.catalogue import FAMILY_OF, Catalogue
 
 # AgentOS's published estimates for the profiles of the same names, and Remit's budgets.
 AGENTOS = {"chat": 800, "code": 3000, "research": 2000, "ops": 2400, "data": 2600, "full": 12000}

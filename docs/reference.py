@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from remit.app.catalogue import family
-from remit.app.tokens import spec_tokens
+from remit.core.tokens import spec_tokens
 from remit.core.tool import Tool
 from remit.tools import FAMILIES
+from remit.tools.catalogue import family
 
 PAGE = Path(__file__).with_name("tools.md")
 INTRODUCTION = """# Tools

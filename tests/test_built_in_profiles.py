@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from remit import Agent, Image
-from remit.app.tokens import count_tokens, spec_tokens
+from remit.core.tokens import count_tokens, spec_tokens
 from remit.testing import ScriptedModel, call
 from tests.display import Window, x_display
 from tests.site import Site, require_browser

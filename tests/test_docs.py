@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 from docs import reference
-from remit.app.catalogue import family
 from remit.tools import FAMILIES
+from remit.tools.catalogue import family
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

@@ -15,9 +15,15 @@ if TYPE_CHECKING:
     from remit.app.capabilities import todo as todo
     from remit.app.capabilities import web as web
     from remit.app.filtering import filter_tools as filter_tools
-    from remit.app.subagents.handle import Subagents as Subagents
-    from remit.app.subagents.handle import subagent as subagent
+    from remit.app.subagent_handles import Subagents as Subagents
+    from remit.app.subagent_handles import subagent as subagent
     from remit.app.wiring import App as App
+    from remit.context.extensions import Call as Call
+    from remit.context.extensions import Capability as Capability
+    from remit.context.extensions import Deny as Deny
+    from remit.context.extensions import Plugin as Plugin
+    from remit.context.extensions import RequestContext as RequestContext
+    from remit.context.session import CallContext as CallContext
     from remit.core.errors import ConfigError as ConfigError
     from remit.core.errors import ModelError as ModelError
     from remit.core.errors import Precondition as Precondition
@@ -27,15 +33,9 @@ if TYPE_CHECKING:
     from remit.core.events import Approval as Approval
     from remit.core.events import Receipt as Receipt
     from remit.core.events import Result as Result
-    from remit.core.extensions import Call as Call
-    from remit.core.extensions import Capability as Capability
-    from remit.core.extensions import Deny as Deny
-    from remit.core.extensions import Plugin as Plugin
-    from remit.core.extensions import RequestContext as RequestContext
     from remit.core.messages import Image as Image
     from remit.core.messages import Text as Text
     from remit.core.patterns import matches as matches
-    from remit.core.session import CallContext as CallContext
     from remit.core.tool import Needs as Needs
     from remit.core.tool import Tool as Tool
     from remit.core.tool import ToolResult as ToolResult

@@ -179,7 +179,7 @@ def test_a_run_imports_only_what_its_profile_uses(cli):
     imported = {
         line.split("'")[1] for line in done.stderr.splitlines() if line.startswith("import '")
     }
-    assert "remit.tools.files" in imported
+    assert "remit.tools.files.reading" in imported
     heavy = {"rich", "yaml", "mcp", "pydantic", "psutil", "importlib.metadata", "remit.sandbox"}
     assert not heavy & imported
 

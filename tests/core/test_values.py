@@ -10,10 +10,10 @@ from msgspec import Meta
 
 from remit import CallContext, ConfigError, matches, tool
 from remit.core.errors import BadArguments, Refusal
-from remit.core.grant import Grant, Rule
 from remit.core.patterns import covers, host_matches, wildcard
 from remit.core.tool import wire_name
 from remit.core.truncate import truncate
+from remit.policy.grant import Grant, Rule
 
 seeded = settings(derandomize=True, max_examples=300, deadline=None, database=None)
 

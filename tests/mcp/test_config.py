@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 
 from remit.core.errors import ConfigError
 from remit.core.settings import Folders, Settings
-from remit.upstream import Upstream
-from remit.upstream.config import _strip_comments
-from remit.upstream.repair import repair_tool
+from remit.mcp_client import McpServers
+from remit.mcp_client.config import _strip_comments
+from remit.mcp_client.repair import repair_tool
 
 JSON = st.recursive(
     st.none() | st.booleans() | st.integers() | st.text('/*,]}"\\ a\n'),
@@ -21,7 +21,7 @@ JSON = st.recursive(
 @pytest.fixture
 def upstream(tmp_path):
     folders = Folders(tmp_path / "config", tmp_path / "data", tmp_path / "cache")
-    return lambda *files: Upstream(files, Settings(folders=folders), tmp_path)
+    return lambda *files: McpServers(files, Settings(folders=folders), tmp_path)
 
 
 def test_vs_codes_file_is_read_with_its_comments_bom_and_variables(upstream, tmp_path, monkeypatch):

@@ -13,13 +13,13 @@ from mcp import MCPError, types
 
 from remit import Profile, tool
 from remit.app import App
+from remit.context.session import CallContext
 from remit.core.errors import ConfigError
-from remit.core.session import CallContext
 from remit.core.tool import ToolResult
 from remit.gateway.bearer import bearer_token
 from remit.gateway.clients import config_entry
 from remit.gateway.http import HttpGateway
-from remit.upstream.config import parse_server, read_entries
+from remit.mcp_client.config import parse_server, read_entries
 from tests.mcp.helpers import (
     REMIT,
     TOKEN,

@@ -16,8 +16,8 @@ from starlette.responses import Response
 from remit.app import App
 from remit.core.errors import ToolError
 from remit.gateway.listener import bind
-from remit.upstream import Upstream
-from remit.upstream.oauth import sign_in, sign_out
+from remit.mcp_client import McpServers
+from remit.mcp_client.oauth import sign_in, sign_out
 from tests.mcp.helpers import serving
 
 
@@ -155,7 +155,7 @@ async def test_oauth_signs_in_once_refreshes_and_signs_out(session, configure, w
     async with remote(make_server(auth=auth, auth_server_provider=authority), listener) as url:
         config = configure(web={"url": url})
         app = App(workspace)
-        async with aclosing(Upstream([config], app.settings)) as upstream:
+        async with aclosing(McpServers([config], app.settings)) as upstream:
             with pytest.raises(ToolError, match="remit mcp login web"):
                 await upstream.tools("web")
             await sign_in(upstream.server("web"), app.settings, browser)

@@ -42,7 +42,7 @@ async def test_a_warm_list_does_not_import_the_sdk(session, configure):
     command = [sys.executable, "-X", "importtime", "-m", "remit", "tools", "list", "--json"]
     done = subprocess.run([*command, "--mcp-config", config], capture_output=True, text=True)
     assert "mcp::toy::echo" in done.stdout
-    assert "remit.upstream" in done.stderr and not re.search(r"\| +mcp\b", done.stderr)
+    assert "remit.mcp_client" in done.stderr and not re.search(r"\| +mcp\b", done.stderr)
 
 
 async def test_an_edited_server_is_listed_again(session, configure, tmp_path):
@@ -167,7 +167,7 @@ async def test_a_dead_server_gives_a_call_error_keeps_its_tools_and_restarts(ses
 
 
 async def test_a_message_past_the_limit_fails_its_call_only(session, configure, monkeypatch):
-    monkeypatch.setattr("remit.upstream.lines.MAX_MESSAGE", 100_000)
+    monkeypatch.setattr("remit.mcp_client.framing.MAX_MESSAGE", 100_000)
     async with session(configure(toy=toy())) as gate:
         assert "more than" in (await gate.invoke("toy_echo", {"text": "x" * 400_000})).text
         assert (await gate.invoke("toy_echo", {"text": "hi"})).text == "hi"

@@ -7,10 +7,10 @@ from pathlib import Path
 import pytest
 
 from remit import App, ConfigError, Profile
-from remit.app.review.compare import compare
-from remit.app.review.paper import Paper
 from remit.profiles.files import MAX_FILE_BYTES, parse_profile
 from remit.profiles.writing import written_fields
+from remit.review.compare import compare
+from remit.review.dry_run import DryRun
 from tests.support import profile_text, write
 
 CLEAN = profile_text("p", "tools: [read, shell]\ndeny: [file_glob]", "Use {braces}.\n---\nMore.")
@@ -170,24 +170,24 @@ def slip(text, at, chance):
 
 @pytest.mark.parametrize("name", SEEDS)
 def test_no_slip_in_a_restriction_widens_the_grant(workspace, name):
-    paper, chance = Paper(App()), random.Random(7)
+    dry_run, chance = DryRun(App()), random.Random(7)
     clean, marked = "", []
     for number, part in enumerate(re.split("[<>]", SEEDS[name])):
         marked += range(len(clean), len(clean) + len(part)) if number % 2 else ()
         clean += part
-    meant, loaded, widened = paper.library.link(parse(clean, name)), 0, []
+    meant, loaded, widened = dry_run.library.link(parse(clean, name)), 0, []
     for _ in range(250):
         text = slip(clean, chance.choice(marked), chance)
         try:
-            found = paper.library.link(parse(text, name))
+            found = dry_run.library.link(parse(text, name))
         except ConfigError:
             continue
         loaded += 1
         if written_fields(found) == written_fields(meant):
             continue
-        changes = compare(paper, meant, paper, found).changes
+        changes = compare(dry_run, meant, dry_run, found).changes
         # A mistyped name in `tools` is a dead pattern, which grants nothing.
-        live = paper.resolve(found).grant.tools
+        live = dry_run.resolve(found).grant.tools
         wider = [
             c for c in changes if c.direction == "wider" and (c.rule != "tools" or c.item in live)
         ]
@@ -198,7 +198,7 @@ def test_no_slip_in_a_restriction_widens_the_grant(workspace, name):
 
 @pytest.mark.parametrize("name", [*SEEDS, "agents/p/agent.toml", "gptme/profiles/p.md"])
 def test_no_mutation_crashes_the_loader(workspace, name):
-    paper, chance = Paper(App()), random.Random(7)
+    dry_run, chance = DryRun(App()), random.Random(7)
     seeds = [re.sub("[<>]", "", t) for n, t in SEEDS.items() if n[-3:] == name[-3:]]
     seeds += ['[agent]\nname = "p"\n[agent.capabilities]\nfunctions = ["*"]\n'] * ("agent." in name)
     values = [
@@ -245,7 +245,7 @@ def test_no_mutation_crashes_the_loader(workspace, name):
             lines = lines or [""]
         content = "\n".join(lines).encode(errors="surrogateescape")
         try:
-            paper.resolve(paper.library.link(parse(content, name)))
+            dry_run.resolve(dry_run.library.link(parse(content, name)))
             outcomes.add("loaded")
         except ConfigError as error:
             assert f"/x/{name}" in str(error)

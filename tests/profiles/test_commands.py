@@ -11,11 +11,11 @@ import pytest
 import yaml
 
 from remit import Agent, App, Profile
-from remit.app.review.compare import compare
-from remit.app.review.paper import Paper
 from remit.core.patterns import covers
-from remit.profiles.containment import path_contains
+from remit.policy.containment import path_contains
 from remit.profiles.writing import written_fields
+from remit.review.compare import compare
+from remit.review.dry_run import DryRun
 from remit.testing import ScriptedModel, call
 from tests.support import profile_text, write
 
@@ -109,9 +109,9 @@ def test_explain_names_the_line_and_follows_delegates(own, cli):
     ],
 )
 def test_a_comparison_knows_which_way_is_wider(workspace, narrow, wide):
-    paper, narrow, wide = Paper(App()), Profile("a", **narrow), Profile("b", **wide)
-    assert compare(paper, narrow, paper, wide).widens
-    assert not compare(paper, wide, paper, narrow).widens
+    dry_run, narrow, wide = DryRun(App()), Profile("a", **narrow), Profile("b", **wide)
+    assert compare(dry_run, narrow, dry_run, wide).widens
+    assert not compare(dry_run, wide, dry_run, narrow).widens
 
 
 def test_a_path_pattern_that_contains_another_matches_all_that_it_does():
@@ -210,14 +210,14 @@ async def test_suggest_covers_the_runs_and_keeps_their_limits(own, workspace, cl
     ids = [
         (await Agent("wide", model=ScriptedModel(s)).run("Go")).session_id for s in (first, second)
     ]
-    paper = Paper(App())
+    dry_run = DryRun(App())
     for sessions, expected in ((ids[:1], ["file_read"]), (ids, ["file_read", "file_write"])):
         found = json.loads(cli("profile", "suggest", *sessions, "--json").stdout)
         assert found["tokens_saved"] > 10 * found["tokens"]
-        small = paper.find(str(write(workspace / f"s{len(sessions)}.md", found["profile"])))
-        assert [tool.name for tool in paper.resolve(small).tools] == expected
+        small = dry_run.find(str(write(workspace / f"s{len(sessions)}.md", found["profile"])))
+        assert [tool.name for tool in dry_run.resolve(small).tools] == expected
         assert small.behavior.read_only == (len(sessions) == 1)
-        assert not compare(paper, paper.find("wide"), paper, small).widens
+        assert not compare(dry_run, dry_run.find("wide"), dry_run, small).widens
     assert cli("profile", "suggest", "nope").returncode == 2
 
 

@@ -8,7 +8,7 @@ from remit import Agent, Capability, ConfigError, ModelError, Profile, RemitErro
 from remit.core.errors import ContextOverflow
 from remit.core.events import Notice
 from remit.core.messages import AssistantMessage, ToolMessage
-from remit.runtime.history import estimate_tokens
+from remit.engine.history import estimate_tokens
 from remit.testing import ScriptedModel, call
 from tests.support import profile_text, write
 

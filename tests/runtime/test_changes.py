@@ -1,9 +1,9 @@
 import os
 import shutil
 
+from remit.checkpoints import changes
 from remit.core.events import Receipt
-from remit.core.grant import Grant
-from remit.runtime import changes
+from remit.policy.grant import Grant
 from tests.tools.file_support import write
 
 

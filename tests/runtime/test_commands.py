@@ -6,10 +6,10 @@ import subprocess
 import pytest
 
 from remit.core.errors import Refusal
-from remit.core.grant import Allowlist, Grant, Rule
 from remit.core.tool import Needs, tool
-from remit.runtime import shell_syntax
-from remit.runtime.commands import judge_command
+from remit.policy.grant import Allowlist, Grant, Rule
+from remit.policy.shell import syntax as shell_syntax
+from remit.policy.shell.commands import judge_command
 
 
 def grant(*allowlists, ask=(), deny=()):

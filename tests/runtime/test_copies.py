@@ -1,4 +1,4 @@
-from remit.runtime.copies import Copy
+from remit.subagents.copies import Copy
 from tests.tools.file_support import write
 
 

@@ -17,10 +17,10 @@ import pytest
 from msgspec.structs import replace
 
 from remit import filesystem, sandbox
+from remit.context.session import Session
 from remit.core.errors import ConfigError, Refusal
-from remit.core.grant import Grant
-from remit.core.session import Session
 from remit.core.settings import SandboxSettings
+from remit.policy.grant import Grant
 from remit.sandbox import choose, landlock, probes, seatbelt, seccomp
 from remit.sandbox.backend import Launch, Request
 from remit.sandbox.bubblewrap import Bubblewrap

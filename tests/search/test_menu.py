@@ -7,8 +7,8 @@ import pytest
 
 from benchmarks.search import livemcp_tools, rows
 from remit import Agent, App, ConfigError, Profile
-from remit.app.tokens import spec_tokens
 from remit.core.messages import ToolCall
+from remit.core.tokens import spec_tokens
 from remit.core.tool import Needs, Tool, to_json
 from remit.search import open_menu
 from remit.search.budget import estimate_tokens

@@ -9,7 +9,7 @@ import pytest
 from fastapi import FastAPI
 
 from remit import ConfigError, Image, ModelError, Profile, dynamic_profile, tool
-from remit.core.session import CallContext
+from remit.context.session import CallContext
 from remit.server import Host, Limits
 from remit.testing import ScriptedModel, call
 from tests.model_server import ModelServer

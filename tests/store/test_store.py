@@ -5,7 +5,6 @@ import random
 
 import pytest
 
-from remit.core.grant import Allowlist, Grant, Rule
 from remit.core.messages import (
     AssistantMessage,
     Image,
@@ -19,6 +18,7 @@ from remit.core.messages import (
 )
 from remit.core.store import StoreError, may_see, read_limits
 from remit.core.words import excerpt, query_terms, terms
+from remit.policy.grant import Allowlist, Grant, Rule
 from remit.store.encoding import pack, unpack
 from tests.store.values import chat, info, said
 

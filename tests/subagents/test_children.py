@@ -7,11 +7,11 @@ from dataclasses import dataclass
 import pytest
 
 from remit import Agent, App, ConfigError, Profile, Refusal, Subagents, subagent, tool
-from remit.app.subagents.choosing import choose_profile, resolve_child
+from remit.context.extensions import RequestContext
 from remit.core.events import Approval, ChildEvent
-from remit.core.extensions import RequestContext
 from remit.core.messages import AssistantMessage, Usage
 from remit.core.spawner import Task
+from remit.subagents.choosing import choose_profile, resolve_child
 from remit.testing import ScriptedModel, call
 from tests.support import profile_text, write
 

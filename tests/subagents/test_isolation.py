@@ -12,7 +12,7 @@ import pytest
 from remit import Agent, Profile, Subagents, subagent
 from remit.core.events import ChildEvent, ToolFinished, ToolProgress
 from remit.core.messages import text_of
-from remit.runtime.leftovers import PREFIX
+from remit.subagents.temp_folders import PREFIX
 from remit.testing import ScriptedModel, call
 from tests.model_server import ModelServer
 from tests.support import profile_text, require_backend, write

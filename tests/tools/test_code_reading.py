@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from remit.tools import code_source
+from remit.tools.code import source as code_source
 from tests.tools.file_support import failure, ok, pages, write
 
 SOURCES = {

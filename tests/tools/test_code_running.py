@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from remit.core.session import CallContext
-from remit.tools.code_projects import plan
+from remit.context.session import CallContext
+from remit.tools.code.projects import plan
 from tests.support import require
 from tests.tools.file_support import confined, failure, ok, tree, write
 

@@ -9,10 +9,12 @@ import pytest
 import yaml
 from msgspec.structs import replace
 
-from remit.app.tokens import spec_tokens
 from remit.core.errors import ToolError
 from remit.core.settings import SandboxSettings
-from remit.tools import data, data_json, data_process
+from remit.core.tokens import spec_tokens
+from remit.tools.data import json_format as data_json
+from remit.tools.data import process as data_process
+from remit.tools.data import tools as data
 
 ROWS = [{"id": "007", "name": "Zoë, Z", "price": "1.50"}, {"id": "8", "name": "Al", "price": "-2"}]
 CSV = 'id,name,price\n007,"Zoë, Z",1.50\n8,Al,-2\n'

@@ -3,9 +3,9 @@ import stat
 
 import pytest
 
-from remit.core.session import CallContext
-from remit.tools import textfile
-from remit.tools.fileio import atomic_writer, open_parent
+from remit.context.session import CallContext
+from remit.tools.files import textfile
+from remit.tools.files.fileio import atomic_writer, open_parent
 from tests.tools.file_support import FILE_TOOLS, failure, ok, tree, write
 
 

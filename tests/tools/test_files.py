@@ -3,10 +3,10 @@ import random
 
 import pytest
 
-from remit.core.grant import PROTECTED, Allowlist, Grant, Rule
-from remit.core.hidden import Hidden, maybe_unwritable
-from remit.tools.git_repository import passes
-from remit.tools.globs import Glob
+from remit.policy.grant import PROTECTED, Allowlist, Grant, Rule
+from remit.policy.hidden import Hidden, maybe_unwritable
+from remit.tools.files.globs import Glob
+from remit.tools.git.repository import passes
 from tests.tools.file_support import FILE_TOOLS, commit, failure, git, ok, pages, write
 
 

@@ -4,7 +4,7 @@ import subprocess
 import pytest
 
 from remit import App, Profile
-from remit.tools import git_repository
+from remit.tools.git import repository as git_repository
 from tests.tools.file_support import commit, confined, failure, git, ok, pages, tree, write
 
 GIT = ["tool::git_*"]

@@ -3,7 +3,7 @@ import random
 import pytest
 
 from remit.core.errors import ToolError
-from remit.tools.globs import Glob
+from remit.tools.files.globs import Glob
 from tests.tools.file_support import write
 
 

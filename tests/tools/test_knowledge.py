@@ -6,10 +6,10 @@ import pytest
 from remit import Profile, filesystem, knowledge, skills
 from remit.core.errors import ConfigError
 from remit.core.folders import default_folders
-from remit.tools.knowledge import knowledge_tools
-from remit.tools.knowledge_index import PASSAGE, passages
-from remit.tools.shelves import Shelf
-from remit.tools.skills import context, skill_index, skill_tools
+from remit.tools.knowledge.documents import knowledge_tools
+from remit.tools.knowledge.folders import Shelf
+from remit.tools.knowledge.index import PASSAGE, passages
+from remit.tools.knowledge.skills import context, skill_index, skill_tools
 from tests.web.pdfs import pdf, text_page
 
 

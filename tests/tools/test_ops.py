@@ -7,7 +7,7 @@ import psutil
 import pytest
 
 from remit.sandbox import egress
-from remit.tools.ops_redact import redact
+from remit.tools.ops.redact import redact
 
 OPS = ["tool::system_*", "tool::process_*", "tool::disk_*", "tool::network_*"]
 

@@ -4,11 +4,11 @@ import random
 import re
 
 import pytest
+from remit.tools.patchformat import MAX_CHARACTERS, parse_patch
+from remit.tools.textfile import TextFile, diff
 
 from remit.core.errors import ToolError
 from remit.tools.hunks import apply_hunks
-from remit.tools.patchformat import MAX_CHARACTERS, parse_patch
-from remit.tools.textfile import TextFile, diff
 from tests.tools.file_support import FILE_TOOLS, commit, failure, git, ok, tree, write
 
 # Lines that look like a patch's own syntax, and that repeat.

@@ -9,7 +9,8 @@ import psutil
 import pytest
 
 from remit.core.messages import Image
-from remit.tools import browser_chromium, browser_window
+from remit.tools.browser import chromium as browser_chromium
+from remit.tools.browser import window as browser_window
 from tests.site import Response, require_browser
 
 FORM = """<title>Order</title><h1>Order</h1><form action=/done>

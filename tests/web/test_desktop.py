@@ -8,7 +8,7 @@ import zlib
 import PIL.Image
 import pytest
 
-from remit.tools.desktop_images import SCREEN_BOX, fit, to_screen
+from remit.tools.desktop.images import SCREEN_BOX, fit, to_screen
 from tests.display import Window, x_display
 
 

@@ -7,8 +7,8 @@ import threading
 
 import pytest
 
-from remit.tools import web_client
-from remit.tools.web_paging import part
+from remit.tools.web import client as web_client
+from remit.tools.web.paging import part
 from tests.site import Response
 from tests.web.pdfs import pdf, text_page
 

@@ -1,7 +1,9 @@
 import pytest
 
-from remit.app.tokens import spec_tokens
-from remit.tools import browser, desktop, web
+from remit.core.tokens import spec_tokens
+from remit.tools.browser import tools as browser
+from remit.tools.desktop import tools as desktop
+from remit.tools.web import tools as web
 from tests.site import require_browser
 
 

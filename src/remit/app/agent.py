@@ -8,9 +8,9 @@ from typing import Any, TypedDict, Unpack
 
 from remit.app.conversation import Conversation, converse, user_message
 from remit.app.wiring import LOCAL_USER, App, ProfileLike
+from remit.context.extensions import Plugin
 from remit.core.errors import ConfigError
 from remit.core.events import Emit, Event, Result, discard
-from remit.core.extensions import Plugin
 from remit.core.messages import Image
 from remit.core.protocols import Approver, Asker, Model
 from remit.core.tool import Tool, ToolResult

@@ -3,10 +3,10 @@
 import os
 from collections.abc import Callable
 
+from remit.context.extensions import Capability
+from remit.context.session import SessionView
 from remit.core.errors import ConfigError
-from remit.core.extensions import Capability
 from remit.core.protocols import Sandbox
-from remit.core.session import Session
 from remit.tools import FAMILIES
 
 type Folder = str | os.PathLike[str]
@@ -16,7 +16,7 @@ def filesystem(
     *folders: Folder,
     write: bool = True,
     shell: bool = False,
-    sandbox: Callable[[Session], Sandbox] | None = None,
+    sandbox: Callable[[SessionView], Sandbox] | None = None,
 ) -> Capability:
     """The file tools, limited to `folders` if any are given.
 
@@ -54,7 +54,7 @@ def knowledge(*folders: Folder) -> Capability:
     """Search and read folders of documents. With none, those that the config names."""
     if not folders:
         return Capability(name="knowledge", tools=FAMILIES["knowledge"])
-    from remit.tools.knowledge import knowledge_tools
+    from remit.tools.knowledge.documents import knowledge_tools
 
     found = _existing(folders)
     return Capability(name="knowledge", tools=knowledge_tools(found), also_read=found)
@@ -64,7 +64,7 @@ def skills(*folders: Folder) -> Capability:
     """List the SKILL.md folders below `folders`, and load one on request."""
     if not folders:
         return Capability(name="skills", tools=FAMILIES["skills"])
-    from remit.tools.skills import skill_index, skill_tools
+    from remit.tools.knowledge.skills import skill_index, skill_tools
 
     found = _existing(folders)
     index = [skill_index(found)]

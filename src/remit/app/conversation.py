@@ -16,11 +16,11 @@ from remit.core.protocols import Model
 from remit.core.store import SessionInfo, read_limits
 from remit.core.tool import ToolResult, to_json
 from remit.core.truncate import DEFAULT_LIMIT
+from remit.engine.history import History
+from remit.engine.loop import DEFAULT_MAX_TURNS, Loop
 from remit.profiles.fields import Fields
 from remit.profiles.profile import DynamicProfile, Profile
 from remit.profiles.trust import digest
-from remit.runtime.history import History
-from remit.runtime.loop import DEFAULT_MAX_TURNS, Loop
 
 MAX_PROMPT_CHARACTERS = 8 << 20
 

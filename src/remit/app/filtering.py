@@ -4,13 +4,13 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from remit.app.catalogue import BUILT_IN_NAMES, Catalogue
 from remit.core.errors import ConfigError
 from remit.core.folders import default_folders
 from remit.core.tool import Tool
 from remit.profiles.library import Library
 from remit.profiles.profile import Profile
 from remit.profiles.resolve import resolve
+from remit.tools.catalogue import BUILT_IN_NAMES, Catalogue
 
 
 def filter_tools[Definition: Mapping[str, Any]](

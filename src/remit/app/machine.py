@@ -7,9 +7,9 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from remit.core.folders import xdg_home
-from remit.core.grant import BUILT_IN, Grant, Removal, Rule
 from remit.core.settings import Settings
 from remit.core.tool import Tool
+from remit.policy.grant import BUILT_IN, Grant, Removal, Rule
 from remit.profiles.limits import hidden_paths
 from remit.store import sqlite_path
 

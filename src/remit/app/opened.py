@@ -3,17 +3,17 @@
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from remit.app.catalogue import family
 from remit.app.resolver import Resolved
+from remit.context.extensions import RequestContext
+from remit.context.session import Session
 from remit.core.calling import call_off_loop
 from remit.core.errors import RemitError
 from remit.core.events import Emit
-from remit.core.extensions import RequestContext
 from remit.core.protocols import Approver, Asker, Egress, Menu, Model, Sandbox
-from remit.core.session import Session
 from remit.core.store import Store
-from remit.runtime.gate import Gate
-from remit.runtime.prompt import base_prompt
+from remit.engine.gate import Gate
+from remit.engine.prompt import base_prompt
+from remit.tools.catalogue import family
 
 if TYPE_CHECKING:
     from remit.app.wiring import App
@@ -114,7 +114,7 @@ class Adapters:
         return open_egress(session)
 
     def spawner(self, session: Session) -> Spawner:
-        from remit.app.subagents.tree import Children
+        from remit.subagents.tree import Children
 
         if self._opened is None:
             raise RemitError("This session cannot start subagents.")

@@ -8,23 +8,23 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
 
-from remit.app.catalogue import BUILT_IN_NAMES, FAMILY_OF, Catalogue, not_replaced
 from remit.app.machine import close_sandbox_gap, guard_own_files, remove_tools
-from remit.app.plugins import Extensions
+from remit.context.extensions import Capability, ContextProvider, Plugin
+from remit.context.session import Services, Session
 from remit.core.errors import ConfigError, RemitError
-from remit.core.extensions import Capability, ContextProvider, Plugin
-from remit.core.grant import Grant, Removal
 from remit.core.protocols import Sandbox
-from remit.core.session import Services, Session
 from remit.core.settings import Settings
 from remit.core.tool import Tool, wire_name
+from remit.policy.grant import Grant, Removal
 from remit.profiles.limits import gather_limits
+from remit.profiles.plugins import Extensions
 from remit.profiles.profile import Profile
 from remit.profiles.resolve import resolve
 from remit.profiles.selection import allow_rules, could_name_server
+from remit.tools.catalogue import BUILT_IN_NAMES, FAMILY_OF, Catalogue, not_replaced
 
 if TYPE_CHECKING:
-    from remit.upstream import Upstream
+    from remit.mcp_client import McpServers
 
 NOT_INSTALLED = "not installed"
 
@@ -73,10 +73,10 @@ class Resolver:
         self._lacking: dict[Tool, str | None] = {}
 
     @cached_property
-    def upstream(self) -> Upstream:
-        from remit.upstream import Upstream
+    def upstream(self) -> McpServers:
+        from remit.mcp_client import McpServers
 
-        return Upstream(self._mcp_files, self._settings, workspace=self._workspace)
+        return McpServers(self._mcp_files, self._settings, workspace=self._workspace)
 
     async def resolve(
         self, profile: Profile, workspace: str, parent: Resolved | None = None

@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from functools import cache
 from typing import TYPE_CHECKING
 
+from remit.context.session import Session
 from remit.core.events import Event, Notice
-from remit.core.session import Session
 
 if TYPE_CHECKING:
     from opentelemetry.trace import TracerProvider

@@ -9,27 +9,27 @@ from typing import TYPE_CHECKING, Any, Self
 
 from msgspec.structs import replace
 
-from remit.app.catalogue import FAMILY_OF, Catalogue
 from remit.app.config import PROJECT_MCP_FILES, file_digests, load_settings, trusted_content
 from remit.app.opened import Adapters, Opened, call_users
-from remit.app.plugins import load_extensions
 from remit.app.resolver import Resolved, Resolver
+from remit.context.extensions import RequestContext
 from remit.core.errors import ConfigError
 from remit.core.events import Emit, discard
-from remit.core.extensions import RequestContext
 from remit.core.folders import default_folders
-from remit.core.grant import Grant
 from remit.core.protocols import Approver, Asker, Model
 from remit.core.settings import Settings
 from remit.core.store import Store
 from remit.core.tool import Tool
+from remit.policy.grant import Grant
 from remit.profiles.library import Library
+from remit.profiles.plugins import load_extensions
 from remit.profiles.profile import Profile, ProfileFunction
 from remit.profiles.trust import Trust
 from remit.store import open_store
+from remit.tools.catalogue import FAMILY_OF, Catalogue
 
 if TYPE_CHECKING:
-    from remit.upstream import Upstream
+    from remit.mcp_client import McpServers
 
 LOCAL_USER = "local"
 MAX_CACHED_GRANTS = 256
@@ -92,7 +92,7 @@ class App:
         return open_store(self.settings)
 
     @property
-    def upstream(self) -> Upstream:
+    def upstream(self) -> McpServers:
         return self._resolver.upstream
 
     def workspace_of(self, user: str) -> str:

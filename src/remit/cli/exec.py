@@ -13,15 +13,15 @@ from contextlib import contextmanager, suppress
 import click
 
 from remit.app import App
+from remit.checkpoints.changes import record_changes, snapshot
 from remit.cli.asking import choose_approver
 from remit.cli.options import profile_option, yes_option
 from remit.cli.output import run_async, safe, warn
+from remit.context.session import CallContext, Session
 from remit.core.events import Approval
-from remit.core.session import CallContext, Session
-from remit.runtime.changes import record_changes, snapshot
-from remit.runtime.rules import judge
+from remit.policy.decisions import judge
 from remit.sandbox.usage import descendants
-from remit.tools.shell import shell_exec
+from remit.tools.shell.bash import shell_exec
 
 
 @click.command("exec", context_settings={"allow_interspersed_args": False})

@@ -18,9 +18,9 @@ from remit.cli.output import print_json, print_table, run_async, safe, warn
 from remit.core.errors import RemitError
 from remit.core.protocols import Approver
 from remit.gateway.clients import CLIENTS, config_entry
+from remit.mcp_client.config import TOKEN_VARIABLE, read_entries
+from remit.mcp_client.servers import MakeSandbox, require_sdk
 from remit.profiles.profile import Profile
-from remit.upstream.config import TOKEN_VARIABLE, read_entries
-from remit.upstream.servers import MakeSandbox, require_sdk
 
 _workspace_option = click.option(
     "--workspace",
@@ -88,22 +88,22 @@ class _SafeFormatter(logging.Formatter):
 async def _serve_stdio(
     workspace: str | None, mcp_configs: tuple[str, ...], profile: str, approver: Approver | None
 ) -> None:
-    from remit.gateway.desk import Desk, Terms
+    from remit.gateway.handlers import GatewayOptions, Handlers
     from remit.gateway.stdio import claim_stdio, serve_stdio
 
     streams = claim_stdio()
     app = _enter(workspace, mcp_configs)
-    async with Desk.open(app, profile, Terms(approver=approver)) as desk:
+    async with Handlers.open(app, profile, GatewayOptions(approver=approver)) as handlers:
         if os.isatty(streams[0]):
             click.echo("Waiting for an MCP client on stdin. See `remit mcp config`.", err=True)
-        await serve_stdio(desk, streams)
+        await serve_stdio(handlers, streams)
 
 
 async def _serve_http(
     app: App, profile: str, approver: Approver | None, host: str, port: int
 ) -> None:
     from remit.gateway.bearer import bearer_token, guarded
-    from remit.gateway.desk import Terms
+    from remit.gateway.handlers import GatewayOptions
     from remit.gateway.http import HttpGateway
     from remit.gateway.listener import base_url, bind, serve_http
 
@@ -113,7 +113,7 @@ async def _serve_http(
     with bind(host, port) as listener:
         async with app:
             await app.resolve(found)
-            gateway = HttpGateway(app, Terms(approver=approver))
+            gateway = HttpGateway(app, GatewayOptions(approver=approver))
             url = f"{base_url(host, listener.getsockname()[1])}/mcp"
             news = safe(f"Serving '{profile}' at {url} (token: {place})")
             announce = partial(click.echo, news, err=True)
@@ -217,7 +217,7 @@ def logout(server: str, mcp_configs: tuple[str, ...]) -> None:
 
 def _set_signed_in(signed_in: bool, server: str, mcp_configs: tuple[str, ...]) -> None:
     require_sdk()
-    from remit.upstream.oauth import sign_in, sign_out
+    from remit.mcp_client.oauth import sign_in, sign_out
 
     app = App(mcp_configs=mcp_configs)
     entry = app.upstream.server(server)

@@ -7,7 +7,6 @@ import click
 import msgspec
 
 from remit.app import App
-from remit.app.catalogue import FAMILY_OF
 from remit.cli.options import complete_profile
 from remit.cli.output import safe, warn
 from remit.core.errors import ConfigError
@@ -15,6 +14,7 @@ from remit.profiles.library import is_path
 from remit.profiles.profile import Profile, file_stem
 from remit.profiles.schema import profile_schema
 from remit.profiles.writing import check_name, starter, to_markdown, written_fields
+from remit.tools.catalogue import FAMILY_OF
 
 
 @click.command()

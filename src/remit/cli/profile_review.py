@@ -7,15 +7,6 @@ from pathlib import Path
 import click
 
 from remit.app import App
-from remit.app.review.check import check as check_profiles
-from remit.app.review.compare import Change, Comparison, compare
-from remit.app.review.expectations import Outcome, read_expectations, run_expectations, tests_beside
-from remit.app.review.explain import Decision, Explanation
-from remit.app.review.explain import explain as explain_profile
-from remit.app.review.paper import Paper
-from remit.app.review.revision import compare_with_revision
-from remit.app.review.suggest import Suggestion
-from remit.app.review.suggest import suggest as suggest_profile
 from remit.cli.options import complete_profile, json_option, mcp_config_option
 from remit.cli.output import print_json, print_table, run_async, safe, warn
 from remit.core.errors import ConfigError
@@ -23,6 +14,15 @@ from remit.profiles.document import SUFFIXES
 from remit.profiles.places import TESTS_SUFFIXES
 from remit.profiles.profile import Profile, file_stem
 from remit.profiles.writing import check_name
+from remit.review.check import check as check_profiles
+from remit.review.compare import Change, Comparison, compare
+from remit.review.dry_run import DryRun
+from remit.review.expectations import Outcome, read_expectations, run_expectations, tests_beside
+from remit.review.explain import Decision, Explanation
+from remit.review.explain import explain as explain_profile
+from remit.review.revision import compare_with_revision
+from remit.review.suggest import Suggestion
+from remit.review.suggest import suggest as suggest_profile
 
 type Names = tuple[str, ...]
 _SAID = {"may_call": "may call", "asks": "asks", "is_refused": "is refused", "error": "error"}
@@ -40,7 +40,7 @@ def check(targets: Names, strict: bool, mcp_configs: Names, as_json: bool) -> in
     Takes files, folders and names. With none, checks the project's and your own profiles.
     """
     app = App(mcp_configs=mcp_configs)
-    checked = check_profiles(Paper(app), targets)
+    checked = check_profiles(DryRun(app), targets)
     findings = list(dict.fromkeys(finding for each in checked for finding in each.findings))
     errors = sum(finding.level == "error" for finding in findings)
     if as_json:
@@ -110,8 +110,8 @@ def diff(names: Names, rev: str | None, strict: bool, mcp_configs: Names, as_jso
         raise click.UsageError("Give two profiles, or --rev and at most one.")
     app = App(mcp_configs=mcp_configs)
     if rev is None:
-        paper = Paper(app)
-        comparisons = [compare(paper, paper.find(names[0]), paper, paper.find(names[1]))]
+        dry_run = DryRun(app)
+        comparisons = [compare(dry_run, dry_run.find(names[0]), dry_run, dry_run.find(names[1]))]
     else:
         comparisons = compare_with_revision(app, rev, names[0] if names else None)
     if as_json:
@@ -163,15 +163,15 @@ def test(names: Names, hooks: bool, mcp_configs: Names, as_json: bool) -> int:
     With no profile, tests each one that has such a file beside it.
     """
     app = App(mcp_configs=mcp_configs)
-    paper = Paper(app)
-    suites = [_suite(paper, name) for name in names] or list(_every_suite(paper))
+    dry_run = DryRun(app)
+    suites = [_suite(dry_run, name) for name in names] or list(_every_suite(dry_run))
     if not suites:
         raise ConfigError("No profile has a NAME.tests.yaml beside it.")
 
     async def run() -> list[Outcome]:
         outcomes = []
         for profile, path in suites:
-            outcomes += await run_expectations(paper, profile, read_expectations(path), hooks)
+            outcomes += await run_expectations(dry_run, profile, read_expectations(path), hooks)
         return outcomes
 
     outcomes = run_async(run())
@@ -187,15 +187,15 @@ def test(names: Names, hooks: bool, mcp_configs: Names, as_json: bool) -> int:
     return int(bool(failed))
 
 
-def _suite(paper: Paper, name: str) -> tuple[Profile, Path]:
+def _suite(dry_run: DryRun, name: str) -> tuple[Profile, Path]:
     if name.lower().endswith(TESTS_SUFFIXES):
         path = Path(os.path.abspath(name))
         stem = path.name.rsplit(".", 2)[0]
         beside = (path.with_name(stem + suffix) for suffix in (".agent.md", *SUFFIXES))
         # With no file beside it, it is for a built-in or Python profile.
-        return paper.find(str(next(filter(Path.exists, beside), stem))), path
-    profile = paper.find(name)
-    own = str(paper.app.workspace / ".remit/profiles" / f"{profile.name}.md")
+        return dry_run.find(str(next(filter(Path.exists, beside), stem))), path
+    profile = dry_run.find(name)
+    own = str(dry_run.app.workspace / ".remit/profiles" / f"{profile.name}.md")
     source = own if profile.origin.scope in ("builtin", "python") else profile.source
     if not (found := tests_beside(source)):
         expected = Path(source).with_name(file_stem(source) + TESTS_SUFFIXES[0])
@@ -203,10 +203,10 @@ def _suite(paper: Paper, name: str) -> tuple[Profile, Path]:
     return profile, found
 
 
-def _every_suite(paper: Paper) -> Iterable[tuple[Profile, Path]]:
-    listings = (paper.library.listing(place) for place in paper.library.places)
+def _every_suite(dry_run: DryRun) -> Iterable[tuple[Profile, Path]]:
+    listings = (dry_run.library.listing(place) for place in dry_run.library.places)
     files = (path for listing in listings for path in listing)
-    return (_suite(paper, path) for path in files if path.lower().endswith(TESTS_SUFFIXES))
+    return (_suite(dry_run, path) for path in files if path.lower().endswith(TESTS_SUFFIXES))
 
 
 @click.command()

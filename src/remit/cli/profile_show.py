@@ -6,10 +6,10 @@ import click
 
 from remit.app import App
 from remit.app.resolver import Resolved
-from remit.app.tokens import spec_tokens
 from remit.cli.options import complete_profile, json_option, mcp_config_option
 from remit.cli.output import print_json, print_table, run_async, safe, warn
-from remit.core.grant import BUILT_IN, Grant
+from remit.core.tokens import spec_tokens
+from remit.policy.grant import BUILT_IN, Grant
 
 
 @click.command()

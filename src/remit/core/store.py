@@ -7,8 +7,8 @@ from typing import Protocol
 from msgspec import Struct
 
 from remit.core.errors import RemitError
-from remit.core.grant import BUILT_IN, Grant
 from remit.core.messages import AssistantMessage, Entry, UserMessage
+from remit.policy.grant import BUILT_IN, Grant
 
 
 class StoreError(RemitError):

@@ -14,7 +14,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from remit.app.wiring import LOCAL_USER, ProfileLike
 from remit.core.errors import ConfigError, RemitError
-from remit.upstream.config import TOKEN_VARIABLE
+from remit.mcp_client.config import TOKEN_VARIABLE
 
 if TYPE_CHECKING:
     from remit.gateway.http import HttpGateway

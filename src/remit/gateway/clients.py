@@ -4,7 +4,7 @@ import json
 from typing import Any
 
 from remit.core.errors import ConfigError
-from remit.upstream.config import TOKEN_VARIABLE
+from remit.mcp_client.config import TOKEN_VARIABLE
 
 # Where each client keeps its servers.
 CLIENTS = {

@@ -10,8 +10,8 @@ from remit.core.messages import Content, Text, ToolCall
 from remit.core.protocols import Answer, Menu
 from remit.core.tool import Tool, ToolResult, to_json
 from remit.core.truncate import truncate
-from remit.upstream.repair import repair_schema
-from remit.upstream.tools import ServerResult
+from remit.mcp_client.repair import repair_schema
+from remit.mcp_client.tools import ServerResult
 
 # The protocol version that each later kind of block came with. These dates sort as text.
 _SINCE = {"audio": "2025-03-26", "resource_link": "2025-06-18"}

@@ -11,40 +11,40 @@ from starlette.types import Receive, Scope, Send
 
 from remit.app.wiring import App, ProfileLike
 from remit.core.errors import RemitError
-from remit.gateway.desk import Desk, Request, Terms, logger
+from remit.gateway.handlers import GatewayOptions, Handlers, Request, logger
 from remit.gateway.protocol import make_server
-from remit.upstream.lines import MAX_MESSAGE
+from remit.mcp_client.framing import MAX_MESSAGE
 
 IDLE_SECONDS = 1800
-_DESK = "remit.desk"
+_HANDLERS = "remit.handlers"
 
 
-class _Seat:
+class _KeptSession:
     """Keeps one user's session open, in a task of its own, for as long as it is used."""
 
-    def __init__(self, opening: AbstractAsyncContextManager[Desk], idle: float) -> None:
-        self.desk: asyncio.Future[Desk] = asyncio.get_running_loop().create_future()
+    def __init__(self, opening: AbstractAsyncContextManager[Handlers], idle: float) -> None:
+        self.handlers: asyncio.Future[Handlers] = asyncio.get_running_loop().create_future()
         self.requests = 0
         self.used = True
         self.closing = False
         self.task = asyncio.create_task(self._keep(opening, idle))
 
-    async def _keep(self, opening: AbstractAsyncContextManager[Desk], idle: float) -> None:
+    async def _keep(self, opening: AbstractAsyncContextManager[Handlers], idle: float) -> None:
         try:
-            async with opening as desk:
-                self.desk.set_result(desk)
-                while self.used or self.requests or desk.busy:
+            async with opening as handlers:
+                self.handlers.set_result(handlers)
+                while self.used or self.requests or handlers.busy:
                     self.used = False
                     await asyncio.sleep(idle)
                 self.closing = True
         except Exception as error:
-            if self.desk.done():
+            if self.handlers.done():
                 logger.exception("A session did not close cleanly")
             else:
-                self.desk.set_exception(error)
+                self.handlers.set_exception(error)
         finally:
             self.closing = True
-            self.desk.cancel()
+            self.handlers.cancel()
 
 
 class HttpGateway:
@@ -53,15 +53,17 @@ class HttpGateway:
     Enter `run()` for the host's lifetime. The host checks credentials and `Origin`.
     """
 
-    def __init__(self, app: App, terms: Terms | None = None, idle: float = IDLE_SECONDS) -> None:
+    def __init__(
+        self, app: App, options: GatewayOptions | None = None, idle: float = IDLE_SECONDS
+    ) -> None:
         self._app = app
-        self._terms = terms or Terms()
+        self._options = options or GatewayOptions()
         self._idle = idle
         self._running = False
-        self._seats: dict[tuple[ProfileLike, str], _Seat] = {}
+        self._sessions: dict[tuple[ProfileLike, str], _KeptSession] = {}
         self._tasks: set[asyncio.Task[None]] = set()
         self._manager = StreamableHTTPSessionManager(
-            make_server(_desk_of), max_request_body_size=MAX_MESSAGE
+            make_server(_handlers_of), max_request_body_size=MAX_MESSAGE
         )
 
     @asynccontextmanager
@@ -74,9 +76,9 @@ class HttpGateway:
                 finally:
                     self._running = False
         finally:
-            for seat in self._seats.values():
-                if not seat.closing:
-                    seat.task.cancel()
+            for kept in self._sessions.values():
+                if not kept.closing:
+                    kept.task.cancel()
             await asyncio.gather(*self._tasks, return_exceptions=True)
 
     async def handle(
@@ -95,36 +97,38 @@ class HttpGateway:
         if not self._running:
             raise RemitError("The MCP gateway is not running.")
         name = str(getattr(profile, "name", profile))
-        seat = self._seat(profile, user)
-        seat.requests += 1
+        kept = self._session_of(profile, user)
+        kept.requests += 1
         try:
-            desk = await asyncio.shield(seat.desk)
+            handlers = await asyncio.shield(kept.handlers)
             # The SDK then refuses an `Mcp-Session-Id` that another user or profile was given.
             owner = AuthenticatedUser(
                 AccessToken(token="", client_id=name, subject=user, scopes=[])
             )
-            await self._manager.handle_request({**scope, "user": owner, _DESK: desk}, receive, send)
+            await self._manager.handle_request(
+                {**scope, "user": owner, _HANDLERS: handlers}, receive, send
+            )
         finally:
-            seat.requests -= 1
-            seat.used = True
+            kept.requests -= 1
+            kept.used = True
 
-    def _seat(self, profile: ProfileLike, user: str) -> _Seat:
+    def _session_of(self, profile: ProfileLike, user: str) -> _KeptSession:
         key = (profile, user)
-        if key not in self._seats or self._seats[key].closing:
-            seat = _Seat(Desk.open(self._app, profile, self._terms, user), self._idle)
-            self._seats[key] = seat
-            self._tasks.add(seat.task)
+        if key not in self._sessions or self._sessions[key].closing:
+            kept = _KeptSession(Handlers.open(self._app, profile, self._options, user), self._idle)
+            self._sessions[key] = kept
+            self._tasks.add(kept.task)
 
             def forget(task: asyncio.Task[None]) -> None:
                 self._tasks.discard(task)
-                if self._seats.get(key) is seat:
-                    del self._seats[key]
+                if self._sessions.get(key) is kept:
+                    del self._sessions[key]
 
-            seat.task.add_done_callback(forget)
-        return self._seats[key]
+            kept.task.add_done_callback(forget)
+        return self._sessions[key]
 
 
-def _desk_of(request: Request) -> Desk:
+def _handlers_of(request: Request) -> Handlers:
     assert request.request is not None
-    desk: Desk = request.request.scope[_DESK]
-    return desk
+    handlers: Handlers = request.request.scope[_HANDLERS]
+    return handlers

@@ -1,4 +1,4 @@
-"""The SDK's server, with each request routed to a `Desk`."""
+"""The SDK's server, with each request routed to a `Handlers`."""
 
 from collections.abc import Awaitable, Callable
 from importlib.metadata import version
@@ -7,23 +7,23 @@ from typing import Any
 from mcp import types
 from mcp.server import Server
 
-from remit.gateway.desk import Desk, Request
+from remit.gateway.handlers import Handlers, Request
 
 
-def make_server(desk_of: Callable[[Request], Desk]) -> Server[Any]:
+def make_server(handlers_of: Callable[[Request], Handlers]) -> Server[Any]:
     async def list_tools(request: Request, params: object) -> types.ListToolsResult:
         return types.ListToolsResult(tools=[])
 
     async def call_tool(request: Request, params: types.CallToolRequestParams) -> Any:
-        return await desk_of(request).call(request, params)
+        return await handlers_of(request).call(request, params)
 
     async def fill_in(ctx: Request, call_next: Callable[[Request], Awaitable[Any]]) -> Any:
         """Add what belongs to the session. The list is built once, not checked at each request."""
         result = await call_next(ctx)
         if ctx.method == "tools/list":
-            result["tools"] = desk_of(ctx).listing
+            result["tools"] = handlers_of(ctx).listing
         elif ctx.method in ("initialize", "server/discover"):
-            result["instructions"] = desk_of(ctx).instructions
+            result["instructions"] = handlers_of(ctx).instructions
         return result
 
     server: Server[Any] = Server(

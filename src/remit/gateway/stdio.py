@@ -11,9 +11,9 @@ from mcp import types
 from mcp.shared.message import SessionMessage
 
 from remit.core.errors import RemitError
-from remit.gateway.desk import Desk
+from remit.gateway.handlers import Handlers
 from remit.gateway.protocol import make_server
-from remit.upstream.lines import MAX_MESSAGE, MessageLines
+from remit.mcp_client.framing import MAX_MESSAGE, MessageLines
 
 # How long requests that came before the end of the input may take to finish.
 _LAST_REQUESTS_SECONDS = 2
@@ -58,9 +58,9 @@ class _ClientLines(MessageLines):
         return item
 
 
-async def serve_stdio(desk: Desk, streams: tuple[int, int]) -> None:
+async def serve_stdio(handlers: Handlers, streams: tuple[int, int]) -> None:
     """Serve until the input ends. `streams` comes from `claim_stdio`."""
-    server = make_server(lambda request: desk)
+    server = make_server(lambda request: handlers)
     async with _reading(streams[0]) as reader, _writing(streams[1]) as write:
         lines = _ClientLines(reader, write)
         await server.run(lines, lines, server.create_initialization_options())

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 from msgspec.structs import replace
 
-from remit.core.grant import BUILT_IN, Allowlist, Grant, Rule
+from remit.policy.grant import BUILT_IN, Allowlist, Grant, Rule
 from remit.profiles.profile import Profile
 from remit.profiles.selection import deny_rules, rules_of
 

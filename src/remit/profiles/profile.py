@@ -4,8 +4,8 @@ import copy
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from typing import Any
 
+from remit.context.extensions import Capability, ContextProvider, Plugin, RequestContext
 from remit.core.errors import ConfigError
-from remit.core.extensions import Capability, ContextProvider, Plugin, RequestContext
 from remit.core.tool import Tool
 from remit.profiles.fields import Behavior, Commands, Fields, Origin, Paths, parse_fields
 from remit.profiles.typos import check_unknown_keys

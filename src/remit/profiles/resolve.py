@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator
 
 from msgspec.structs import replace
 
-from remit.core.grant import Grant, Removal, Rule
 from remit.core.tool import Tool
+from remit.policy.grant import Grant, Removal, Rule
 from remit.profiles.limits import gather_limits, hidden_paths
 from remit.profiles.profile import Profile
 from remit.profiles.selection import (

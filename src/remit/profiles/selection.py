@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable, Mapping
 
-from remit.core.grant import Rule
 from remit.core.patterns import wildcard
 from remit.core.tool import Tool, wire_name
+from remit.policy.grant import Rule
 from remit.profiles.dialects.names import CLAUDE
 from remit.profiles.profile import Profile
 from remit.profiles.typos import one_slip_apart

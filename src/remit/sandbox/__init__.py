@@ -1,10 +1,10 @@
 """Where a session's programs run. Importing this package loads no back end."""
 
+from remit.context.session import SessionView
 from remit.core.errors import Refusal
-from remit.core.grant import BUILT_IN, Grant
 from remit.core.protocols import Sandbox
-from remit.core.session import Session
 from remit.core.settings import Settings
+from remit.policy.grant import BUILT_IN, Grant
 
 
 def gap(grant: Grant, settings: Settings) -> str:
@@ -14,7 +14,7 @@ def gap(grant: Grant, settings: Settings) -> str:
     return choose(grant, settings)[1]
 
 
-def open_sandbox(session: Session) -> Sandbox:
+def open_sandbox(session: SessionView) -> Sandbox:
     """Raise `Refusal` rather than run a program with less than the grant demands."""
     from remit.sandbox.choose import choose
     from remit.sandbox.confined import ConfinedSandbox

@@ -10,7 +10,7 @@ from typing import Protocol
 
 from msgspec import Struct
 
-from remit.core.grant import Grant
+from remit.policy.grant import Grant
 from remit.sandbox.layout import Layout
 from remit.sandbox.toolchains import OWN_PYTHON
 

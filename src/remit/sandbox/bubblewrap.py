@@ -5,7 +5,7 @@ import socket
 from collections.abc import Callable
 
 from remit.core.errors import ToolError
-from remit.core.grant import Grant
+from remit.policy.grant import Grant
 from remit.sandbox import devices, landlock, seccomp
 from remit.sandbox.backend import Launch, Request, limited, python_script
 from remit.sandbox.kernel import call

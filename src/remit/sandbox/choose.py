@@ -11,8 +11,8 @@ from pathlib import Path
 import msgspec
 
 from remit.core.errors import ConfigError, did_you_mean
-from remit.core.grant import Grant
 from remit.core.settings import Settings
+from remit.policy.grant import Grant
 from remit.sandbox import landlock, seatbelt, seccomp, toolchains
 from remit.sandbox.backend import Backend
 from remit.sandbox.bubblewrap import Bubblewrap

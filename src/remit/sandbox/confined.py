@@ -33,7 +33,7 @@ class Running(Struct):
 
 class ConfinedSandbox(PlainSandbox):
     def __init__(
-        self, session: Session, backend: Backend, planner: Planner, identity: dict[str, str]
+        self, session: SessionView, backend: Backend, planner: Planner, identity: dict[str, str]
     ) -> None:
         super().__init__(session.grant)
         self.name = backend.name

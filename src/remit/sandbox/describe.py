@@ -1,7 +1,7 @@
 """Say how each rule of a grant is enforced for commands on this machine."""
 
-from remit.core.grant import Grant
 from remit.core.settings import Settings
+from remit.policy.grant import Grant
 from remit.sandbox import hard_rules, landlock, runs_unconfined
 from remit.sandbox.backend import Backend
 from remit.sandbox.bubblewrap import Bubblewrap

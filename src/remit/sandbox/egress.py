@@ -4,11 +4,11 @@ import asyncio
 import socket
 from collections.abc import Awaitable, Callable
 
+from remit.context.session import SessionView
 from remit.core.errors import Refusal, ToolError
 from remit.core.events import Approval
-from remit.core.grant import BUILT_IN, Grant
 from remit.core.patterns import host_matches
-from remit.core.session import Session
+from remit.policy.grant import BUILT_IN, Grant
 from remit.sandbox.addresses import canonical_host, is_public, literal_address
 from remit.sandbox.proxy import Proxy
 
@@ -21,12 +21,12 @@ async def system_resolver(host: str) -> list[str]:
     return list(dict.fromkeys(str(entry[4][0]) for entry in found))
 
 
-def open_egress(session: Session, resolver: Resolver | None = None) -> SessionEgress:
+def open_egress(session: SessionView, resolver: Resolver | None = None) -> SessionEgress:
     return SessionEgress(session, resolver or system_resolver)
 
 
 class SessionEgress:
-    def __init__(self, session: Session, resolver: Resolver) -> None:
+    def __init__(self, session: SessionView, resolver: Resolver) -> None:
         self._session = session
         self._resolver = resolver
         self._command_proxy: Proxy | None = None

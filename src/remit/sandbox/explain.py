@@ -4,8 +4,8 @@ import os
 import re
 
 from remit.core.errors import Refusal
-from remit.core.grant import BUILT_IN, Grant
 from remit.core.settings import SandboxSettings
+from remit.policy.grant import BUILT_IN, Grant
 from remit.sandbox.backend import Launch
 from remit.sandbox.layout import Layout
 from remit.sandbox.paths import inside_any, within

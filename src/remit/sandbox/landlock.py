@@ -10,7 +10,7 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 
 from remit.core.errors import ToolError
-from remit.core.grant import Grant
+from remit.policy.grant import Grant
 from remit.sandbox import seccomp
 from remit.sandbox.backend import Launch, Request, limited, open_exactly, supervised
 from remit.sandbox.kernel import call, system_call

@@ -8,8 +8,8 @@ from contextlib import suppress
 from msgspec import Struct, structs
 
 from remit.core.errors import Refusal
-from remit.core.grant import PROTECTED, Allowlist, Grant
 from remit.core.settings import SandboxSettings
+from remit.policy.grant import PROTECTED, Allowlist, Grant
 from remit.sandbox import toolchains
 from remit.sandbox.finder import Finder
 from remit.sandbox.paths import inside_any, outermost, within

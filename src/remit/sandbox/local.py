@@ -10,7 +10,7 @@ from pathlib import Path
 
 from remit.core.errors import ToolError
 from remit.core.folders import remove_folder
-from remit.core.grant import Grant
+from remit.policy.grant import Grant
 from remit.sandbox.backend import Launch, supervised
 from remit.sandbox.environment import copy_environment, plain_environment
 from remit.sandbox.scratch import make_scratch

@@ -11,8 +11,8 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from remit.core.errors import ToolError
-from remit.core.grant import Grant, Rule
 from remit.core.settings import SandboxSettings
+from remit.policy.grant import Grant, Rule
 from remit.sandbox.backend import Backend, Launch, Request, python_script
 from remit.sandbox.environment import base_environment
 from remit.sandbox.layout import Planner

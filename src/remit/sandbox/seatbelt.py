@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from remit.core.grant import Grant
+from remit.policy.grant import Grant
 from remit.sandbox.backend import Launch, Request, limited, supervised
 from remit.sandbox.layout import Layout
 

@@ -7,19 +7,19 @@ from contextlib import AsyncExitStack
 import msgspec
 from starlette.requests import Request
 
-from remit.app.tokens import spec_tokens
+from remit.context.extensions import RequestContext
 from remit.core.calling import call_off_loop
 from remit.core.errors import RemitError
 from remit.core.events import Event, Receipt, Result
-from remit.core.extensions import RequestContext
 from remit.core.store import SessionInfo
+from remit.core.tokens import spec_tokens
 from remit.profiles.profile import Profile
 from remit.server.access import User
 from remit.server.errors import HttpError, describe
 from remit.server.live import Key
 from remit.server.routing import USER, Endpoint, Page
-from remit.server.run import Run, encode
-from remit.server.runner import Order, Runner
+from remit.server.run import HostedRun, encode
+from remit.server.runner import Runner, RunRequest
 from remit.server.served import Offer
 from remit.server.shapes import (
     AnswerRequest,
@@ -61,14 +61,14 @@ class Api:
 
     async def chat(self, request: Request, body: ChatRequest) -> Result:
         """Run to an answer. Nobody is there to approve, so a call that needs it is refused."""
-        run = self._runner.start(Order.of(request[USER], body))
+        run = self._runner.start(RunRequest.of(request[USER], body))
         with attended(run, request.receive):
             return await run.outcome()
 
     async def stream(self, request: Request, body: StreamRequest) -> EventStream:
-        """Run, and send each event. An approval or a question has an `id` to answer it by."""
-        order = Order.of(request[USER], body)
-        run = self._runner.start(order, listening=True, interactive=body.interactive)
+        """HostedRun, and send each event. An approval or a question has an `id` to answer it by."""
+        wanted = RunRequest.of(request[USER], body)
+        run = self._runner.start(wanted, listening=True, interactive=body.interactive)
         return EventStream(run, _frames(run))
 
     async def answer(self, request: Request, body: AnswerRequest, session_id: str) -> Done:
@@ -170,7 +170,7 @@ class Api:
         return Done()
 
 
-async def _frames(run: Run) -> AsyncIterator[bytes]:
+async def _frames(run: HostedRun) -> AsyncIterator[bytes]:
     async for batch in run.batches():
         yield b"".join(frame(encode(news)) for news in batch) or HEARTBEAT
     try:

@@ -22,8 +22,8 @@ from remit.core.tool import to_json
 from remit.server.access import User
 from remit.server.errors import HttpError, failure
 from remit.server.routing import USER, Endpoint
-from remit.server.run import Run
-from remit.server.runner import Order, Runner, new_session_id
+from remit.server.run import HostedRun
+from remit.server.runner import Runner, RunRequest, new_session_id
 from remit.server.shapes import Attachment, CompletionMessage, CompletionRequest
 from remit.server.streaming import HEARTBEAT, EventStream, attended, frame
 
@@ -58,7 +58,7 @@ class Completions:
 
     async def complete(self, request: Request, body: CompletionRequest) -> Json | EventStream:
         """Answer as Chat Completions does; with `stream`, in its server-sent chunks."""
-        run = self._runner.start(_order(request[USER], body), listening=bool(body.stream))
+        run = self._runner.start(_run_request(request[USER], body), listening=bool(body.stream))
         head = {
             "id": f"chatcmpl-{run.session_id}",
             "created": int(time.time()),
@@ -74,7 +74,7 @@ class Completions:
         return head | {"object": "chat.completion", "choices": [choice], "usage": _usage(result)}
 
 
-async def _finished(run: Run) -> Result:
+async def _finished(run: HostedRun) -> Result:
     result = await run.outcome()
     if result.status == "cancelled":
         error = HttpError(409, "The run was cancelled.")
@@ -83,7 +83,7 @@ async def _finished(run: Run) -> Result:
     return result
 
 
-async def _chunks(run: Run, head: Json, with_usage: bool) -> AsyncIterator[bytes]:
+async def _chunks(run: HostedRun, head: Json, with_usage: bool) -> AsyncIterator[bytes]:
     head = head | {"object": "chat.completion.chunk"}
 
     def chunk(delta: Json, finish: str | None = None) -> bytes:
@@ -120,7 +120,7 @@ def _usage(result: Result) -> Json:
     }
 
 
-def _order(user: User, body: CompletionRequest) -> Order:
+def _run_request(user: User, body: CompletionRequest) -> RunRequest:
     if body.tools:
         raise HttpError(400, "The profile has its own tools, so a request cannot bring `tools`.")
     if (body.response_format or {}).get("type", "text") != "text":
@@ -137,7 +137,7 @@ def _order(user: User, body: CompletionRequest) -> Order:
             messages.append(AssistantMessage(text))
     if not messages or not isinstance(last := messages.pop(), UserMessage):
         raise HttpError(400, "The last message must be the user's, and not empty.")
-    return Order(
+    return RunRequest(
         user=user,
         message=last.text,
         images=[part for part in last.content if isinstance(part, Image)],

@@ -11,7 +11,7 @@ from remit.server.errors import HttpError
 from remit.server.hosted import user_key
 from remit.server.jobs import Job
 from remit.server.limits import too_many
-from remit.server.runner import Order, Runner
+from remit.server.runner import Runner, RunRequest
 from remit.server.shapes import ChatRequest, Outcome, RunStatus, RunView
 from remit.server.worker import QUEUE, VERSION, WORKFLOW, ask_dbos
 
@@ -41,7 +41,7 @@ class Runs:
         return _view(run)
 
     async def _enqueue(self, user: User, body: ChatRequest, run_id: str) -> None:
-        offer, _ = await self._runner.check(Order.of(user, body))
+        offer, _ = await self._runner.check(RunRequest.of(user, body))
         job = msgspec.json.encode(Job(user.name, offer.profile.name, body)).decode()
         most = self._runner.limits.queued_a_user
         if await _list(user, status="ENQUEUED", offset=most - 1, limit=1):

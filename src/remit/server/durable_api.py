@@ -2,7 +2,7 @@
 
 from starlette.requests import Request
 
-from remit.core.session import CallContext
+from remit.context.session import CallContext
 from remit.core.tool import Tool, tool
 from remit.server.queue import Queue
 from remit.server.routing import USER, Endpoint, Page

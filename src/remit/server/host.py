@@ -13,8 +13,8 @@ from starlette.responses import Response
 from starlette.routing import Route, Router
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from remit.context.extensions import Plugin
 from remit.core.errors import ConfigError
-from remit.core.extensions import Plugin
 from remit.core.protocols import Model
 from remit.core.tool import Tool
 from remit.server.access import Access, Authenticate, User

@@ -11,23 +11,23 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from remit.app.catalogue import BUILT_IN_NAMES, FAMILY_OF, Catalogue
 from remit.app.machine import remove_tools
 from remit.app.resolver import Resolved
 from remit.app.wiring import LOCAL_USER, App, ProfileLike
+from remit.context.extensions import RequestContext
 from remit.core.calling import call_off_loop
 from remit.core.errors import ConfigError, Refusal, RemitError
 from remit.core.events import Approval
-from remit.core.extensions import RequestContext
-from remit.core.grant import BUILT_IN, Allowlist, Grant, Removal, Rule
 from remit.core.protocols import Answer, Approver
 from remit.core.tool import Tool
+from remit.policy.grant import BUILT_IN, Allowlist, Grant, Removal, Rule
 from remit.profiles.limits import hidden_paths
 from remit.profiles.profile import DynamicProfile
 from remit.profiles.selection import select
 from remit.sandbox import gap, toolchains
 from remit.sandbox.scratch import short_temp
 from remit.server.served import HOST_TOOLS, Given, Served, acts_on_host, host_tools_listed
+from remit.tools.catalogue import BUILT_IN_NAMES, FAMILY_OF, Catalogue
 
 SCHEDULE_TOOLS = ("tool::schedule_create", "tool::schedule_list", "tool::schedule_delete")
 _SOURCE = "remit serve"

@@ -12,14 +12,14 @@ from contextlib import asynccontextmanager, suppress
 from msgspec import Struct
 from msgspec.structs import replace
 
+from remit.context.session import Session
 from remit.core.errors import ConfigError
 from remit.core.events import Event, Receipt, Refused, ToolFinished
-from remit.core.grant import Grant
 from remit.core.messages import AssistantMessage, Entry, ToolMessage, UserMessage
-from remit.core.session import Session
 from remit.core.store import StoreError
+from remit.policy.grant import Grant
 from remit.server.access import Access
-from remit.server.runner import Order, Runner
+from remit.server.runner import Runner, RunRequest
 from remit.server.shapes import ChatRequest, Outcome
 
 _AGAIN = (
@@ -70,19 +70,19 @@ async def attempt(
         own, overtaken = _own_entries(entries[progress.start :] if begun else [], job)
         if own and isinstance(last := own[-1], AssistantMessage) and not last.calls:
             return _done(last.text, Receipt(), own, progress)
-        order = Order.of(user, job.request, session_id)
-        must_exist = order.must_exist or bool(entries)
-        order = replace(order, profile=job.profile, within=job.within, must_exist=must_exist)
-        async with runner.conversation(order) as conversation:
+        wanted = RunRequest.of(user, job.request, session_id)
+        must_exist = wanted.must_exist or bool(entries)
+        wanted = replace(wanted, profile=job.profile, within=job.within, must_exist=must_exist)
+        async with runner.conversation(wanted) as conversation:
             prompt = None
             if overtaken or not own:
                 await conversation.loop.history.close_open_calls()
                 added = await store.entries(user.name, session_id, len(entries))
                 progress.start = len(entries) + len(added)
                 await checkpoint.save(progress)
-                prompt = _AGAIN + order.message if own else order.message
+                prompt = _AGAIN + wanted.message if own else wanted.message
             async with _noting_changes(conversation.session, progress, checkpoint.save):
-                result = await conversation.send(prompt, order.images)
+                result = await conversation.send(prompt, wanted.images)
     return _done(result.text, result.receipt, own, progress)
 
 

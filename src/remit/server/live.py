@@ -9,8 +9,8 @@ from msgspec import Struct
 from remit.app.opened import Opened
 from remit.app.resolver import Resolved
 from remit.app.wiring import App
+from remit.context.extensions import RequestContext
 from remit.core.events import discard
-from remit.core.extensions import RequestContext
 from remit.server.errors import logger
 from remit.server.limits import Limits
 

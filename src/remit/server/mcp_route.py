@@ -30,12 +30,12 @@ class McpRoute:
     @asynccontextmanager
     async def _open(self) -> AsyncIterator[HttpGateway]:
         await call_off_loop(import_module, "remit.gateway.http")
-        from remit.gateway.desk import Terms
+        from remit.gateway.handlers import GatewayOptions
         from remit.gateway.http import HttpGateway
 
         runner, limits = self._runner, self._runner.limits
-        terms = Terms(
+        options = GatewayOptions(
             answer_seconds=limits.answer_seconds, slot=runner.slots.take, model=runner.model
         )
-        async with HttpGateway(runner.app, terms, limits.idle_seconds).run() as gateway:
+        async with HttpGateway(runner.app, options, limits.idle_seconds).run() as gateway:
             yield gateway

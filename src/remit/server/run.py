@@ -32,7 +32,7 @@ def encode(news: News) -> bytes:
     return to_json(news)
 
 
-class Run:
+class HostedRun:
     task: asyncio.Task[Result]
 
     def __init__(self, user: str, session_id: str, listening: bool, patience: float) -> None:

@@ -11,24 +11,24 @@ from msgspec.structs import replace
 from remit.app.conversation import Conversation, begin, user_message
 from remit.app.machine import remove_tools
 from remit.app.resolver import Resolved
+from remit.context.extensions import RequestContext
 from remit.core.events import Result
-from remit.core.extensions import RequestContext
-from remit.core.grant import Grant, Removal
 from remit.core.messages import Image, Message
 from remit.core.protocols import Model
 from remit.core.store import SessionInfo
+from remit.policy.grant import Grant, Removal
 from remit.server.access import User
 from remit.server.errors import HttpError
 from remit.server.hosted import HostedApp
 from remit.server.limits import Limits, Slots
 from remit.server.live import Key, LiveSessions
-from remit.server.run import Run
+from remit.server.run import HostedRun
 from remit.server.served import Offer
 from remit.server.shapes import ChatRequest
 from remit.store import sqlite_path
 
 
-class Order(Struct, frozen=True, kw_only=True):
+class RunRequest(Struct, frozen=True, kw_only=True):
     """What a user asked for."""
 
     user: User
@@ -44,7 +44,7 @@ class Order(Struct, frozen=True, kw_only=True):
     within: Grant | None = None
 
     @classmethod
-    def of(cls, user: User, body: ChatRequest, new_id: str = "") -> Order:
+    def of(cls, user: User, body: ChatRequest, new_id: str = "") -> RunRequest:
         return cls(
             user=user,
             message=body.message,
@@ -66,7 +66,7 @@ class Runner:
         self.live = LiveSessions(app, limits)
         self.slots = Slots(limits)
         self.model = model
-        self._runs: dict[Key, list[Run]] = {}
+        self._runs: dict[Key, list[HostedRun]] = {}
         # Replicas each have their own copy of a workspace, perhaps at another path.
         self._one_machine = sqlite_path(app.settings) is not None
 
@@ -82,40 +82,40 @@ class Runner:
             raise HttpError(404, f"There is no session '{session_id[:100]}'.")
         return stored
 
-    async def check(self, order: Order) -> tuple[Offer, SessionInfo | None]:
+    async def check(self, wanted: RunRequest) -> tuple[Offer, SessionInfo | None]:
         """Choose the profile, or refuse."""
-        user_message(order.message, order.images)
-        served, name = self.app.served, order.profile
-        if not order.must_exist:
-            return served.choose(order.user, name), None
-        stored = await self.session(order.user, order.session_id)
+        user_message(wanted.message, wanted.images)
+        served, name = self.app.served, wanted.profile
+        if not wanted.must_exist:
+            return served.choose(wanted.user, name), None
+        stored = await self.session(wanted.user, wanted.session_id)
         if stored.parent_id:
             # Its own profile may be wider than the grant that its parent left it.
             raise HttpError(409, f"That session is a subagent's. Go on with {stored.parent_id}.")
         if not (name := name or served.name_of(stored.profile)):
             raise HttpError(409, "That session's profile is not served here. Name another.")
-        return served.choose(order.user, name), stored
+        return served.choose(wanted.user, name), stored
 
     @asynccontextmanager
-    async def conversation(self, order: Order) -> AsyncIterator[Conversation]:
+    async def conversation(self, wanted: RunRequest) -> AsyncIterator[Conversation]:
         """The caller must hold the session."""
-        offer, stored = await self.check(order)
+        offer, stored = await self.check(wanted)
         request = RequestContext(
-            user=order.user.name,
-            workspace=self.app.workspace_of(order.user.name),
-            session_id=order.session_id,
-            message=order.message,
+            user=wanted.user.name,
+            workspace=self.app.workspace_of(wanted.user.name),
+            session_id=wanted.session_id,
+            message=wanted.message,
         )
         resolved = await self.app.resolve(offer.profile, request)
-        if order.within:
-            resolved = await self._narrowed(resolved, order.within, request)
+        if wanted.within:
+            resolved = await self._narrowed(resolved, wanted.within, request)
         async with self.live.open(resolved, request) as opened:
             yield await begin(
                 opened,
                 stored,
                 self.model,
                 reference=offer.reference,
-                instructions=order.instructions,
+                instructions=wanted.instructions,
             )
 
     async def _narrowed(self, now: Resolved, then: Grant, request: RequestContext) -> Resolved:
@@ -136,27 +136,29 @@ class Runner:
         tools = [tool for tool in now.tools if tool.id in grant.tools]
         return replace(now, grant=grant, tools=tools)
 
-    def start(self, order: Order, *, listening: bool = False, interactive: bool = False) -> Run:
-        run = Run(order.user.name, order.session_id, listening, self.limits.answer_seconds)
+    def start(
+        self, wanted: RunRequest, *, listening: bool = False, interactive: bool = False
+    ) -> HostedRun:
+        run = HostedRun(wanted.user.name, wanted.session_id, listening, self.limits.answer_seconds)
         self._runs.setdefault((run.user, run.session_id), []).append(run)
-        run.task = asyncio.create_task(self._work(order, run, interactive))
+        run.task = asyncio.create_task(self._work(wanted, run, interactive))
         run.task.add_done_callback(lambda _: self._forget(run))
         run.task.add_done_callback(run.wake)
         return run
 
-    async def _work(self, order: Order, run: Run, interactive: bool) -> Result:
+    async def _work(self, wanted: RunRequest, run: HostedRun, interactive: bool) -> Result:
         hold = self.app.store.hold(run.user, run.session_id)
         with self.slots.take(run.user):
-            async with hold, self.conversation(order) as conversation:
+            async with hold, self.conversation(wanted) as conversation:
                 session = conversation.session
                 session.emit = run.emit
                 session.asker = run.ask if interactive else None
                 session.approver = self.app.approver_of(run.user, run.ask if interactive else None)
-                for message in order.earlier:
+                for message in wanted.earlier:
                     await conversation.loop.history.add(message)
-                return await conversation.send(order.message, order.images)
+                return await conversation.send(wanted.message, wanted.images)
 
-    def _forget(self, run: Run) -> None:
+    def _forget(self, run: HostedRun) -> None:
         key = run.user, run.session_id
         self._runs[key].remove(run)
         if not self._runs[key]:

@@ -12,7 +12,7 @@ from croniter import CroniterBadDateError, croniter
 from dbos import DBOS
 
 from remit.core.errors import ToolError
-from remit.core.grant import Grant
+from remit.policy.grant import Grant
 from remit.server.errors import HttpError
 from remit.server.hosted import user_key
 from remit.server.jobs import Job

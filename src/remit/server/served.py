@@ -5,13 +5,13 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-from remit.app.catalogue import BUILT_IN_NAMES
 from remit.core.errors import ConfigError, UnknownProfile, did_you_mean
 from remit.profiles.library import Library
 from remit.profiles.profile import DynamicProfile, Profile, ProfileFunction
 from remit.profiles.selection import allow_rules, select
 from remit.server.access import User
 from remit.server.errors import HttpError
+from remit.tools.catalogue import BUILT_IN_NAMES
 
 type Given = str | os.PathLike[str] | Profile | ProfileFunction
 # They see or steer the host's own screen and processes.

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from remit.server.run import Run
+from remit.server.run import HostedRun
 
 HEARTBEAT = b": waiting\n\n"
 _HEADERS = [
@@ -23,7 +23,7 @@ def frame(data: bytes) -> bytes:
 
 
 @contextmanager
-def attended(run: Run, receive: Receive) -> Iterator[None]:
+def attended(run: HostedRun, receive: Receive) -> Iterator[None]:
     """A client that gave up may send the request again, so the first must not go on beside it."""
 
     async def watch() -> None:
@@ -42,7 +42,7 @@ def attended(run: Run, receive: Receive) -> Iterator[None]:
 class EventStream(Response):
     """The status waits for the run's first event, so that a refusal is an HTTP error."""
 
-    def __init__(self, run: Run, frames: AsyncIterator[bytes]) -> None:
+    def __init__(self, run: HostedRun, frames: AsyncIterator[bytes]) -> None:
         self._run = run
         self._frames = frames
 

@@ -1,4 +1,4 @@
-"""The built-in tools, one module a family. Each module lists its tools in `TOOLS`.
+"""The built-in tools, by family. Each family's module lists its tools in `TOOLS`.
 
 A module may also have `context(session)`, which returns text for the system prompt, or `None`.
 """
@@ -37,4 +37,17 @@ FAMILIES: dict[str, tuple[str, ...]] = {
     "subagents": _ids("agent_spawn agent_wait agent_send agent_cancel agent_list"),
     "interaction": _ids("ask_user todo_write"),
     "utility": _ids("time_now hash_compute uuid_generate"),
+}
+# Where a family's module is not `remit.tools.<family>`.
+MODULES = {
+    "files": "files.reading",
+    "edits": "files.editing",
+    "shell": "shell.bash",
+    "python": "shell.python",
+    "knowledge": "knowledge.documents",
+    "skills": "knowledge.skills",
+    **{
+        name: f"{name}.tools"
+        for name in ("code", "git", "web", "browser", "desktop", "ops", "data")
+    },
 }

@@ -6,12 +6,12 @@ still quote a file, so they also leave out each session that could read more tha
 
 from datetime import datetime
 
+from remit.context.session import CallContext
 from remit.core.errors import Refusal, ToolError
 from remit.core.messages import UserMessage
-from remit.core.session import CallContext
 from remit.core.store import SessionInfo, may_see, read_limits, spoken_text
 from remit.core.tool import Tool, ToolResult, tool
-from remit.tools.web_paging import part, part_size
+from remit.tools.web.paging import part, part_size
 
 PAGE = 20
 HITS = 10

@@ -5,8 +5,8 @@ from typing import Any
 
 from msgspec import Raw
 
-from remit.tools.data_csv import Table
-from remit.tools.data_json import encode
+from remit.tools.data.csv_format import Table
+from remit.tools.data.json_format import encode
 
 # JSON's form, so `007` and `+44` are text. So is `12E3`, which is more often a code.
 NUMBER = re.compile(r"-?(0|[1-9]\d*)(\.\d+([eE][-+]?\d{1,3})?|[eE][-+]\d{1,3})?", re.A)

@@ -9,9 +9,9 @@ from itertools import chain
 from typing import Any
 
 from remit.core.errors import ToolError
-from remit.tools.data_csv import MAX_COLUMNS, Layout, parse_delimiter
+from remit.tools.data.csv_format import MAX_COLUMNS, Layout, parse_delimiter
 from remit.tools.data_csv_numbers import NUMBER
-from remit.tools.data_json import (
+from remit.tools.data.json_format import (
     Document,
     Write,
     as_array,

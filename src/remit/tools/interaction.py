@@ -2,10 +2,10 @@
 
 from typing import Literal, TypedDict
 
+from remit.context.session import CallContext
 from remit.core.calling import call_off_loop
 from remit.core.errors import ToolError
 from remit.core.events import Question
-from remit.core.session import CallContext
 from remit.core.tool import Tool, ToolResult, tool
 
 MAX_OPTIONS = 20

@@ -2,8 +2,8 @@
 
 from datetime import datetime
 
+from remit.context.session import CallContext
 from remit.core.errors import ToolError, did_you_mean
-from remit.core.session import CallContext
 from remit.core.store import Memory
 from remit.core.tool import Tool, ToolResult, tool
 from remit.core.words import excerpt, query_terms

@@ -8,8 +8,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple, Self
 
+from remit.context.session import CallContext
 from remit.core.errors import ToolError
-from remit.core.session import CallContext
 
 MAX_BYTES = 8 << 20
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from remit.core.session import CallContext
+from remit.context.session import CallContext
 
 # Characters kept free for the note that says how to go on.
 NOTE_ROOM = 200

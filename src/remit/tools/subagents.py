@@ -7,9 +7,9 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta
 from msgspec.structs import asdict
 
+from remit.context.session import CallContext, SessionView
 from remit.core.errors import ToolError, did_you_mean
 from remit.core.events import Receipt
-from remit.core.session import CallContext, Session
 from remit.core.spawner import Child, ChildResult, Task
 from remit.core.tool import Tool, ToolResult, tool
 from remit.core.truncate import truncate
@@ -100,7 +100,7 @@ async def agent_list(context: CallContext) -> str:
     return "\n".join([*(lines or ["No subagents."]), "", _profiles(spawner.profiles(True))])
 
 
-async def context(session: Session) -> str | None:
+async def context(session: SessionView) -> str | None:
     if "tool::agent_spawn" not in session.grant.tools:
         return None
     return _profiles(session.spawner.profiles(False))
@@ -111,11 +111,11 @@ def _profiles(purposes: dict[str, str]) -> str:
     return "\n".join(["Profiles for subagents:", *lines])
 
 
-def _reported(session: Session) -> nullcontext[set[Child]]:
+def _reported(session: SessionView) -> nullcontext[set[Child]]:
     return nullcontext(set())
 
 
-def _child(session: Session, agent_id: str) -> Child:
+def _child(session: SessionView, agent_id: str) -> Child:
     children = session.spawner.children
     if agent_id not in children:
         raise ToolError(f"There is no subagent '{agent_id}'.{did_you_mean(agent_id, children)}")

@@ -4,10 +4,10 @@ from datetime import datetime, tzinfo
 from io import BufferedReader
 from typing import Literal, cast
 
+from remit.context.session import CallContext
 from remit.core.errors import ToolError, did_you_mean
-from remit.core.session import CallContext
 from remit.core.tool import Tool, ToolResult, path_arguments, tool
-from remit.tools.fileio import open_readable
+from remit.tools.files.fileio import open_readable
 
 MAX_UUIDS = 500
 

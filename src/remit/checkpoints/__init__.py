@@ -1,0 +1,1 @@
+"""Find what a run changed in the workspace."""

@@ -1,0 +1,1 @@
+"""The session, its runs, the gate and the loop."""

@@ -1,0 +1,1 @@
+"""What is allowed. Only this package builds or changes a `Grant`."""

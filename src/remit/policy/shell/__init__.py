@@ -1,0 +1,1 @@
+"""Parse a command line, and judge it by a grant's `commands`."""

@@ -1,0 +1,123 @@
+"""Expectations kept beside a profile, decided by the real gate. No tool runs."""
+
+import os
+from pathlib import Path
+from typing import Any, Literal
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from remit.context.session import CallContext
+from remit.core.errors import BadArguments, ConfigError, Refusal, ToolError, did_you_mean
+from remit.core.messages import ToolCall
+from remit.core.tool import to_json
+from remit.engine.gate import Gate
+from remit.profiles.files import decode, read_config_file
+from remit.profiles.places import TESTS_SUFFIXES
+from remit.profiles.profile import Profile, file_stem
+from remit.profiles.selection import Names, select, suggestion
+from remit.profiles.syntax import parse_yaml
+from remit.review.dry_run import DryRun
+
+Verdict = Literal["may_call", "asks", "is_refused"]
+VERDICTS: tuple[Verdict, ...] = ("may_call", "asks", "is_refused")
+
+
+class Expectation(Struct, frozen=True):
+    where: str
+    expected: Verdict
+    tool: str
+    # With none, it is only about whether the profile has the tool.
+    arguments: dict[str, Any] | None
+
+
+class Outcome(Struct, frozen=True):
+    where: str
+    call: str
+    expected: Verdict
+    # A verdict, or "error" for a call that is not well formed.
+    got: str
+    reason: str
+    passed: bool
+
+
+def tests_beside(source: str) -> Path | None:
+    paths = (Path(source).with_name(file_stem(source) + suffix) for suffix in TESTS_SUFFIXES)
+    return next((path for path in paths if os.path.lexists(path)), None)
+
+
+def read_expectations(path: Path) -> list[Expectation]:
+    values, lines = parse_yaml(decode(read_config_file(path), str(path)), str(path))
+    found = []
+    for key, items in values.items():
+        verdict = next((each for each in VERDICTS if each == key), None)
+        if verdict is None or not isinstance(items, list):
+            hint = "" if verdict else did_you_mean(key, VERDICTS)
+            raise ConfigError(
+                f"{path}:{lines[key]}: expected lists under {', '.join(VERDICTS)}.{hint}"
+            )
+        for number, item in enumerate(items, 1):
+            line = lines.get(f"{key}/{item if isinstance(item, str) else number}", lines[key])
+            found.append(_expectation(f"{path}:{line}", verdict, item))
+    if not found:
+        raise ConfigError(f"{path} holds no expectation.")
+    return found
+
+
+def _expectation(where: str, verdict: Verdict, item: Any) -> Expectation:
+    if isinstance(item, str) and verdict != "asks":
+        return Expectation(where, verdict, item, None)
+    if isinstance(item, dict) and len(item) == 1:
+        ((tool, arguments),) = item.items()
+        if isinstance(arguments, dict):
+            return Expectation(where, verdict, tool, arguments)
+    raise ConfigError(f"{where}: write a call as `file_read: {{path: README.md}}`.")
+
+
+async def run_expectations(
+    dry_run: DryRun, profile: Profile, expectations: list[Expectation], hooks: bool = False
+) -> list[Outcome]:
+    """Hooks are code that could do anything, so they take part only on request."""
+    resolved, app = dry_run.resolve(profile), dry_run.app
+    own = (plugin for each in profile.lineage() for plugin in each.plugins)
+    plugins = list(dict.fromkeys([*app.extensions.plugins, *own]))
+    if hooks:
+        resolved = replace(resolved, plugins=plugins)
+    elif plugins:
+        app.warnings.append("Plugins' hooks were not run. --hooks runs them.")
+    names = dry_run.catalogue(profile).names
+    outcomes = []
+    async with app.open(resolved, menu=False) as opened:
+        for each in expectations:
+            got, reason = await _decide(opened.gate, names, each)
+            call = each.tool if each.arguments is None else f"{each.tool} {_json(each.arguments)}"
+            outcomes.append(
+                Outcome(each.where, call, each.expected, got, reason, got == each.expected)
+            )
+    return outcomes
+
+
+async def _decide(gate: Gate, names: Names, expectation: Expectation) -> tuple[str, str]:
+    # A misspelt tool is refused by every profile, which would be a test that cannot fail.
+    if not (tools := select(expectation.tool, names)):
+        return "error", f"there is no such tool.{suggestion(expectation.tool, names)}"
+    verdicts = [await _prepare(gate, tool_id, expectation.arguments) for tool_id in tools]
+    return next((each for each in verdicts if each[0] != expectation.expected), verdicts[0])
+
+
+async def _prepare(gate: Gate, tool_id: str, arguments: dict[str, Any] | None) -> tuple[str, str]:
+    if arguments is None and gate.find(ToolCall("", tool_id, "")):
+        return "may_call", f"{tool_id} is granted by {gate.session.grant.tools[tool_id].source}"
+    try:
+        _, _, ask = await gate.prepare(tool_id, arguments or {}, CallContext(gate.session, ""))
+    except Refusal as refusal:
+        return "is_refused", f"{refusal.reason} (rule `{refusal.rule}`, {refusal.source})"
+    except ToolError as error:
+        return "error", f"bad arguments: {error}" if isinstance(error, BadArguments) else str(error)
+    if ask:
+        return "asks", f"{ask.reason} (rule `{ask.rule}`, {ask.source})"
+    return "may_call", "no rule stops it"
+
+
+def _json(arguments: dict[str, Any]) -> str:
+    return to_json(arguments).decode()

@@ -1,0 +1,102 @@
+"""Say which rule gave or took each tool, here and through delegates."""
+
+from msgspec import Struct
+
+from remit.app.resolver import Resolved
+from remit.app.wiring import App
+from remit.core.errors import ConfigError
+from remit.core.tool import wire_name
+from remit.profiles.resolve import denied_tools
+from remit.profiles.selection import Names, select, suggestion
+from remit.review.dry_run import DryRun, Route
+from remit.tools.catalogue import BUILT_IN_NAMES
+
+
+class Decision(Struct, frozen=True):
+    tool: str
+    allowed: bool
+    rule: str
+    reason: str
+    source: str
+    # The delegates through which it is reached. Empty for the profile itself.
+    through: Route = ()
+
+
+class Explanation(Struct, frozen=True):
+    name: str
+    source: str
+    tools: list[Decision]
+    delegated: list[Decision]
+    warnings: list[str]
+
+
+async def explain(app: App, reference: str, pattern: str | None) -> Explanation:
+    """This is about a run on this machine, so trust and what is installed both count."""
+    top = await app.resolve(reference)
+    warnings = [*top.warnings]
+    children: list[tuple[Route, Resolved]] = []
+    resolved: dict[Route, Resolved] = {(): top}
+    for route, child in DryRun(app, app.library).delegated(top):
+        if isinstance(child, ConfigError):
+            warnings.append(f"Cannot follow the delegate {' -> '.join(route)}. {child}")
+        else:
+            resolved[route] = await app.resolve(child.profile, parent=resolved[route[:-1]])
+            children.append((route, resolved[route]))
+
+    known = [t for each in resolved.values() for t in (*each.grant.tools, *each.grant.removed)]
+    known += [tool.id for tool in app.extensions.tools]
+    names = BUILT_IN_NAMES | {tool_id: wire_name(tool_id) for tool_id in known}
+    wanted = _wanted(pattern, names) if pattern else None
+    own = wanted or [*top.grant.tools, *top.grant.removed]
+    delegated = [
+        _decide(child, tool_id, names, route)
+        for route, child in children
+        for tool_id in (*child.grant.tools, *(child.grant.removed if wanted else ()))
+        if wanted is None or tool_id in wanted
+    ]
+    decisions = [_decide(top, tool_id, names, ()) for tool_id in own]
+    return Explanation(top.profile.name, top.profile.source, decisions, delegated, warnings)
+
+
+def _wanted(pattern: str, names: Names) -> list[str]:
+    if found := select(pattern, names):
+        return found
+    if pattern.startswith("mcp::") and "*" not in pattern:
+        # Its server is not asked unless the profile names it.
+        return [pattern]
+    raise ConfigError(f"There is no tool `{pattern}`.{suggestion(pattern, names)}")
+
+
+def _decide(resolved: Resolved, tool_id: str, names: Names, route: Route) -> Decision:
+    grant = resolved.grant
+    if rule := grant.tools.get(tool_id):
+        reason = "is listed" if rule.pattern == tool_id else f"matches `{rule.pattern}`"
+        return Decision(
+            tool_id, True, "tools", reason + _limits(resolved, tool_id), rule.source, route
+        )
+    if removal := grant.removed.get(tool_id):
+        return Decision(tool_id, False, removal.rule, removal.reason, removal.source, route)
+    if rule := denied_tools(grant.deny, names, []).get(tool_id):
+        return Decision(
+            tool_id, False, "deny", f"is denied by `{rule.pattern}`", rule.source, route
+        )
+    where = resolved.profile.origin.where("tools")
+    return Decision(tool_id, False, "tools", "is not listed", where, route)
+
+
+def _limits(resolved: Resolved, tool_id: str) -> str:
+    """The rules that still bind a granted tool's calls."""
+    grant = resolved.grant
+    effects = next(tool.effects for tool in resolved.tools if tool.id == tool_id)
+    runs = "exec" in effects
+    binding = {
+        "read_only": grant.read_only if runs else "",
+        "no_network": grant.no_network if runs else "",
+        "confirm_writes": grant.confirm_writes if effects & {"write", "exec"} else "",
+        "unconfined": grant.unconfined if runs else "",
+        "hosts": grant.hosts[0].source if grant.hosts and effects & {"network", "exec"} else "",
+        "paths": grant.paths_limited if effects & {"read", "write", "exec"} else "",
+        "commands": grant.commands_limited if tool_id == "tool::shell_exec" else "",
+    }
+    held = [f"{rule} ({source})" for rule, source in binding.items() if source]
+    return f", under {', '.join(held)}" if held else ""

@@ -1,1 +1,0 @@
-"""The engine: the gate, the loop and subagents."""

@@ -1,0 +1,172 @@
+"""One child's life: its turn to run, its copy, its process, its time limit and its result."""
+
+import asyncio
+import json
+import threading
+from collections.abc import Callable
+from contextlib import AsyncExitStack
+from typing import Any
+
+from msgspec.structs import replace
+
+from remit.app.resolver import Resolved
+from remit.app.wiring import App
+from remit.context.session import current_call
+from remit.core.calling import call_off_loop
+from remit.core.errors import ToolError, describe_error
+from remit.core.events import (
+    Approval,
+    ChildEvent,
+    Event,
+    Question,
+    Receipt,
+    Result,
+    Status,
+    ToolFinished,
+    TurnFinished,
+)
+from remit.core.protocols import Model
+from remit.core.spawner import ChildResult, Task
+from remit.subagents.choosing import in_copy
+from remit.subagents.job import Job, OutputType, ParentLink, run_job
+
+
+class RunningChild:
+    """`task` has every choice made. `up` leads to the parent."""
+
+    def __init__(
+        self,
+        app: App,
+        task: Task,
+        resolved: Resolved,
+        job: Job,
+        up: ParentLink,
+        slots: asyncio.Semaphore,
+    ) -> None:
+        self.result = ChildResult(
+            agent_id=task.agent_id,
+            profile=resolved.grant.profile,
+            receipt=Receipt(),
+            session_id=job.session_id,
+        )
+        self._app, self._task, self._resolved, self._job, self._up = app, task, resolved, job, up
+        self._link = ParentLink(self._on_event, self._ask, [])
+        self._deliver: Callable[[str], None] = self._link.inbox.append
+        self._stopping = threading.Event()
+        self._work = asyncio.create_task(self._run(slots))
+        self.finished = asyncio.create_task(self._supervise())
+
+    def send(self, text: str) -> None:
+        if self._work.done() or self._stopping.is_set():
+            raise ToolError(f"{self._task.agent_id} has ended. Start another subagent.")
+        self._deliver(text)
+
+    def cancel(self, reason: str = "Cancelled.") -> None:
+        self._stop("cancelled", reason)
+
+    def _stop(self, status: Status, reason: str) -> None:
+        # Only once, since a second cancellation would interrupt the clean-up.
+        if not self._stopping.is_set() and not self._work.done():
+            self._stopping.set()
+            self.result.status, self.result.error = status, reason
+            self._work.cancel()
+
+    async def _supervise(self) -> ChildResult:
+        """Whatever happens to the work becomes a result."""
+        result = self.result
+        await asyncio.wait([self._work])
+        if not self._work.cancelled() and (error := self._work.exception()):
+            result.status, result.error = "failed", describe_error(error)
+        last = Result(result.text, result.session_id, result.receipt, result.status, result.error)
+        self._up.emit(ChildEvent(result.agent_id, last))
+        return result
+
+    async def _run(self, slots: asyncio.Semaphore) -> None:
+        task = self._task
+        current_call.set(None)
+        async with slots, AsyncExitStack() as stack:
+            late = f"It did not finish in {task.timeout or 0:g} seconds."
+            clock = asyncio.get_running_loop().call_later(
+                task.timeout or 0, self._stop, "failed", late
+            )
+            stack.callback(clock.cancel)
+            try:
+                text = await self._answer(stack, task.model)
+            finally:
+                # From here on there is only clean-up, which nothing may interrupt.
+                self._stopping.set()
+            self.result.text = text
+            if task.output is not None:
+                self.result.output = OutputType(task.output).parse(text)
+            self.result.status = "done"
+
+    async def _answer(self, stack: AsyncExitStack, model: str | Model) -> str:
+        task, resolved = self._task, self._resolved
+        if not (task.isolated or task.use_subprocess):
+            return await run_job(self._app, resolved, model, self._job, self._link)
+        from remit.subagents.copies import Copy
+        from remit.subagents.process import start_worker
+        from remit.subagents.temp_folders import TempFolder, sweep
+
+        temp = TempFolder()
+        stack.push_async_callback(_to_the_end, temp.remove)
+        stack.push_async_callback(_to_the_end, sweep)
+        copy = Copy(resolved.grant, temp.path)
+        stack.push_async_callback(_to_the_end, self._keep_patch, copy.patch)
+        # The process starts up while the copy is made.
+        worker = None
+        if task.use_subprocess:
+            worker = await stack.enter_async_context(start_worker(temp.path))
+        if task.isolated:
+            await _to_the_end(copy.make, self._stopping.is_set)
+            resolved = replace(resolved, grant=in_copy(resolved.grant, str(copy.path)))
+        if not worker:
+            return await run_job(self._app, resolved, model, self._job, self._link)
+        self._deliver = worker.steer
+        return await worker.run(self._app, resolved, str(model), self._job, self._link)
+
+    def _keep_patch(self, make_patch: Callable[[], str]) -> None:
+        result = self.result
+        result.patch = make_patch()
+        written = result.receipt.files_changed if self._task.isolated else []
+        if left := [name for name in written if not _is_in(result.patch, name)]:
+            names = ", ".join(left[:20])
+            result.notes.append(f"Not in its patch, as ignored by git or unchanged: {names}.")
+
+    def _on_event(self, event: Event) -> None:
+        """Count as the events come, so that a child that dies still has a receipt."""
+        receipt = self.result.receipt
+        if isinstance(event, TurnFinished):
+            receipt.turns += 1
+            receipt.tokens += event.usage
+        elif isinstance(event, ToolFinished):
+            receipt.calls += 1
+            receipt.files_changed += [n for n in event.changed if n not in receipt.files_changed]
+            receipt.refusals += [event.refusal] if event.refusal else []
+        if isinstance(event, Result):
+            receipt.add_effects(event.receipt)
+            receipt.children |= event.receipt.children
+            for tool_id, count in event.receipt.tools.items():
+                receipt.tools[tool_id] = receipt.tools.get(tool_id, 0) + count
+        # The parent announces these itself, when their turn comes.
+        elif not isinstance(event, Approval | Question):
+            self._up.emit(ChildEvent(self._task.agent_id, event))
+
+    async def _ask(self, request: Approval | Question) -> Any:
+        path = f"{self._task.agent_id}/{request.agent}".rstrip("/")
+        return await self._up.ask(replace(request, agent=path))
+
+
+def _is_in(patch: str, name: str) -> bool:
+    # git quotes an unusual name much as JSON does.
+    return f" b/{name}" in patch or json.dumps(f"b/{name}", ensure_ascii=False) in patch
+
+
+async def _to_the_end(function: Callable[..., None], *arguments: Any) -> None:
+    """A thread cannot be cancelled, so wait for it before anything removes its files."""
+    work = asyncio.create_task(call_off_loop(function, *arguments))
+    try:
+        await asyncio.shield(work)
+    except asyncio.CancelledError:
+        await asyncio.gather(work, return_exceptions=True)
+        raise

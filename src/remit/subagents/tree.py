@@ -1,0 +1,153 @@
+"""One agent's children, and the limits on them: depth, number, concurrency and tokens."""
+
+import asyncio
+import os
+from typing import Any
+
+from msgspec.structs import replace
+
+from remit.app.opened import Opened
+from remit.app.resolver import Resolved
+from remit.app.wiring import App
+from remit.core.errors import ConfigError, Refusal, ToolError
+from remit.core.events import ChildEvent, Event, TurnFinished
+from remit.core.spawner import Child, ChildResult, Task
+from remit.core.tool import ToolResult
+from remit.subagents.child import RunningChild
+from remit.subagents.choosing import (
+    choose_profile,
+    describe_withheld,
+    resolve_child,
+    startable,
+)
+from remit.subagents.job import Job, OutputType, ParentLink
+
+
+class Children:
+    """`parent` is the agent that starts them. For a script, which is no agent and so caps
+    nothing, it is a session that only carries the user, the events and the approvals."""
+
+    def __init__(
+        self, app: App, parent: Opened, *, script: bool = False, concurrency: int | None = None
+    ) -> None:
+        self.children: dict[str, Child] = {}
+        self._app = app
+        self._parent = parent
+        self._session = parent.session
+        self._above = None if script else parent.resolved
+        self._limits = app.settings.subagents
+        self._slots = asyncio.Semaphore(concurrency or self._limits.concurrency)
+        self._started = 0
+        self._tokens = 0
+
+    def check(self, task: Task) -> None:
+        choose_profile(self._app, task, self._above)
+
+    def profiles(self, everything: bool) -> dict[str, str]:
+        return startable(self._app, self._parent.resolved, everything)
+
+    async def spawn(self, task: Task) -> Child:
+        app, session = self._app, self._session
+        request = replace(self._parent.request, session_id=os.urandom(8).hex(), message=task.prompt)
+        found = choose_profile(app, task, self._above)
+        resolved = await resolve_child(app, found, request, self._above)
+        job = Job(
+            prompt=task.prompt,
+            user=session.user,
+            session_id=request.session_id,
+            parent_id=session.id if self._above else None,
+            can_approve=session.approver is not None,
+            can_ask=session.asker is not None,
+            schema=None if task.output is None else OutputType(task.output).schema,
+            context=session.context,
+        )
+        notes = describe_withheld(resolved.grant, session.grant)
+        task = self._settle(task, resolved, job, notes)
+        self._check_limits(task.agent_id)
+        self._started += 1
+        up = ParentLink(self._on_event, session.pass_on, [])
+        child = RunningChild(app, task, resolved, job, up, self._slots)
+        child.result.notes = notes
+        self.children[task.agent_id] = child
+        receipts = session.receipt.children
+        key = f"{task.agent_id}#{self._started}" if task.agent_id in receipts else task.agent_id
+        receipts[key] = child.result.receipt
+        if not task.isolated:
+            child.finished.add_done_callback(lambda _: session.receipt.add_effects(receipts[key]))
+        return child
+
+    def _settle(self, task: Task, resolved: Resolved, job: Job, notes: list[str]) -> Task:
+        """Make the choices that the task leaves open."""
+        verifying = task.role == "verify"
+        task = replace(
+            task,
+            model=self._choose_model(task, resolved),
+            timeout=task.timeout or self._limits.timeout,
+            isolated=verifying if task.isolated is None else task.isolated,
+        )
+        if not (verifying if task.use_subprocess is None else task.use_subprocess):
+            return task
+        from remit.subagents.process import obstacles
+
+        if found := ", ".join(obstacles(self._app, resolved, task.model, job)):
+            problem = f"{found} cannot cross to another process"
+            if task.use_subprocess:
+                raise ConfigError(f"{problem}. Leave use_subprocess off, or use a plugin file.")
+            notes.append(f"It runs in this process, because {problem}.")
+        return replace(task, use_subprocess=not found)
+
+    def _choose_model(self, task: Task, resolved: Resolved) -> Any:
+        """The task's, the child profile's, or the parent's. By name, if it has one."""
+        app = self._app
+        named = any(each.model and each.origin.trusted for each in resolved.profile.lineage())
+        model = app.model(task.model or (None if named else self._parent.model), resolved.profile)
+        return app.name_of(model) or model
+
+    def _check_limits(self, agent_id: str) -> None:
+        limits = self._limits
+        if agent_id in self.children and not self.children[agent_id].finished.done():
+            raise ToolError(f"A subagent called {agent_id} is running. Choose another id.")
+        if self._above is None:
+            return
+        for setting, reached in (
+            ("max_depth", self._session.grant.depth >= limits.max_depth),
+            ("max_children", self._started >= limits.max_children),
+            ("token_budget", self._tokens >= limits.token_budget),
+        ):
+            if reached:
+                reason = f"the limit of {getattr(limits, setting):,} is reached"
+                raise Refusal(reason, f"subagents.{setting}", "the config")
+
+    def _on_event(self, event: Event) -> None:
+        """Every descendant's events pass here, so the main agent's count covers the whole tree."""
+        self._session.emit(event)
+        while isinstance(event, ChildEvent):
+            event = event.event
+        if isinstance(event, TurnFinished) and self._above:
+            self._tokens += event.usage.total
+            if self._tokens > (budget := self._limits.token_budget):
+                for child in self.children.values():
+                    child.cancel(f"The subagents used up their budget of {budget:,} tokens.")
+
+    async def apply(self, result: ChildResult, call_id: str) -> ToolResult:
+        from remit.subagents.copies import split_patch
+
+        text, others = split_patch(result.patch)
+        applied = ToolResult("It has no text changes.", is_error=True)
+        if text:
+            applied = await self._parent.gate.invoke("tool::apply_patch", {"patch": text}, call_id)
+        if not (others or applied.is_error):
+            return applied
+        # The copy is gone, so this is all that is left of the work.
+        saved = self._app.settings.folders.data / "patches" / f"{result.session_id}.patch"
+        saved.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        saved.write_bytes(os.fsencode(result.patch))
+        left = f"Not text, so left out: {', '.join(others)}. " if others else ""
+        note = f"{left}The user can `git apply` the whole patch from {saved}."
+        return ToolResult([applied.text, note], is_error=applied.is_error)
+
+    async def aclose(self) -> None:
+        for child in self.children.values():
+            child.cancel("Cancelled, because its parent's run ended.")
+        if running := [c.finished for c in self.children.values() if not c.finished.done()]:
+            await asyncio.wait(running)

@@ -1,0 +1,1 @@
+"""Tools for JSON, CSV, YAML and regexes."""

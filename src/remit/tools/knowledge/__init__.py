@@ -1,0 +1,1 @@
+"""Tools over folders of documents and skills."""

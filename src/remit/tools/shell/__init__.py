@@ -1,0 +1,1 @@
+"""A shell and a Python that last for the session."""

@@ -1,0 +1,1 @@
+"""Tools for the web, without a browser."""
