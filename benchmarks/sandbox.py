@@ -20,7 +20,7 @@ from msgspec.structs import replace
 
 from benchmarks.common import arguments, private_home, report
 from remit import App, Profile
-from remit.context.session import Session
+from remit.engine.session import Session
 from remit.sandbox import gap, open_sandbox
 
 TRUE = shutil.which("true") or "/bin/true"
@@ -90,7 +90,7 @@ async def time_starts(app: App, label: str, rounds: int, codex: Path | None = No
     """What a sandbox adds to a bare `true`, and what a command then takes in a running shell."""
     for name, fields in PROFILES.items():
         async with app.open(Profile("timed", **fields), menu=False) as opened:
-            session = opened.session
+            session = opened
             steps: dict[str, Step] = {
                 "bare": partial(run, TRUE),
                 "new": partial(run_in_new, session),
@@ -129,7 +129,7 @@ async def measure(workspace: Path, files: int, codex: Path | None) -> None:
     for backend in ("bubblewrap", "landlock"):
         app, label = app_with(backend, workspace), f"{backend}, {files // 1000}k"
         async with app.open("verifier", menu=False) as opened:
-            problem = gap(opened.session.grant, app.settings)
+            problem = gap(opened.grant, app.settings)
         if problem:
             print(f"{backend}: left out. {problem}")
             continue

@@ -40,6 +40,7 @@ if TYPE_CHECKING:
     from remit.core.tool import Tool as Tool
     from remit.core.tool import ToolResult as ToolResult
     from remit.core.tool import tool as tool
+    from remit.policy.decisions import Decision as Decision
     from remit.profiles.profile import Profile as Profile
     from remit.profiles.profile import dynamic_profile as dynamic_profile
     from remit.search import ToolIndex as ToolIndex
@@ -50,15 +51,16 @@ _EXPORTS = {
         "ask_user browser filesystem knowledge memory orchestration skills todo web"
     ),
     "app.filtering": "filter_tools",
-    "app.subagents.handle": "Subagents subagent",
+    "app.subagent_handles": "Subagents subagent",
     "app.wiring": "App",
     "core.errors": "ConfigError ModelError Precondition Refusal RemitError ToolError",
     "core.events": "Approval Receipt Result",
-    "core.extensions": "Call Capability Deny Plugin RequestContext",
+    "context.extensions": "Call Capability Deny Plugin RequestContext",
     "core.messages": "Image Text",
     "core.patterns": "matches",
-    "core.session": "CallContext",
+    "context.session": "CallContext",
     "core.tool": "Needs Tool ToolResult tool",
+    "policy.decisions": "Decision",
     "profiles.profile": "Profile dynamic_profile",
     "search": "ToolIndex",
 }

@@ -13,7 +13,8 @@ from remit.core.errors import BadArguments, Refusal
 from remit.core.patterns import covers, host_matches, wildcard
 from remit.core.tool import wire_name
 from remit.core.truncate import truncate
-from remit.policy.grant import Grant, Rule
+from remit.policy.grant import Grant
+from remit.policy.limits import Rule
 
 seeded = settings(derandomize=True, max_examples=300, deadline=None, database=None)
 

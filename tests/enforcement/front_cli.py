@@ -1,24 +1,12 @@
 import json
-import os
-import subprocess
-import sys
 
-from tests.enforcement.fronts import Attempt, Rejected, Reply
+from tests.enforcement.fronts import Attempt, Reply, remit
 from tests.model_server import ModelServer
 
 
 async def attempt(workspace, profile, calls):
     with ModelServer([*([each] for each in calls), "Done."]) as server:
-        done = subprocess.run(
-            [sys.executable, "-P", "-m", "remit", "-p", profile, "--json", "Go."],
-            cwd=workspace,
-            env=os.environ | server.env,
-            input="",
-            capture_output=True,
-            text=True,
-        )
-    if done.returncode == 2:
-        raise Rejected(done.stderr)
+        done = remit(workspace, "-p", profile, "--json", "Go.", env=server.env)
     assert done.returncode == 0, done.stderr
     events = [json.loads(line) for line in done.stdout.splitlines()]
     replies = [

@@ -6,11 +6,18 @@ profile cannot be used, it raises `Rejected` with the message that a user would 
 there to approve anything. The user's config and profiles are in the test's home folder.
 """
 
+import os
+import subprocess
+import sys
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
 
-FRONTS = sorted(path.stem.removeprefix("front_") for path in Path(__file__).parent.glob("front_*"))
+from remit.testing import ScriptedModel, call
+
+EVERY_FRONT = sorted(p.stem.removeprefix("front_") for p in Path(__file__).parent.glob("front_*"))
+# `remit exec` makes shell calls alone.
+FRONTS = [name for name in EVERY_FRONT if name != "exec"]
 
 
 @dataclass
@@ -32,3 +39,27 @@ class Rejected(Exception):
 
 def load(name):
     return import_module(f"tests.enforcement.front_{name}").attempt
+
+
+def remit(workspace, *arguments, env=None):
+    """Run the command line, and raise `Rejected` on a usage or configuration error."""
+    done = subprocess.run(
+        [sys.executable, "-P", "-m", "remit", *arguments],
+        cwd=workspace,
+        env=os.environ | (env or {}),
+        input="",
+        capture_output=True,
+        text=True,
+    )
+    if done.returncode == 2 and done.stderr.lstrip().startswith("Error"):
+        raise Rejected(done.stderr)
+    return done
+
+
+def scripted(calls):
+    return ScriptedModel([*(call(name, **given) for name, given in calls), "Done."])
+
+
+def seen_by(model):
+    last = model.requests[-1]
+    return Attempt(last.tool_names, [Reply(each.text, each.is_error) for each in last.results])

@@ -5,9 +5,10 @@ import sys
 
 import pytest
 
+from remit.engine.session import Session
 from tests.enforcement import fronts
 from tests.enforcement.fronts import Rejected
-from tests.support import profile_text, write
+from tests.support import profile_text, require_backend, write
 
 READ_TOOLS = {"file_read", "file_list", "file_glob", "file_search"}
 WRITE = ("file_write", {"path": "made.txt", "content": "x"})
@@ -26,6 +27,25 @@ class NoDrafts(Plugin):
         if call.arguments.get("path") == "draft.txt":
             return Deny("drafts are private")
 '''
+# It writes down the gate's events, in whichever process the session runs.
+RECORDER = """
+import pathlib, msgspec
+from remit import Deny, Plugin
+from remit.engine.session import Session
+
+def _emit(session, event, emit=Session.emit):
+    if session.grant.profile == "limited":
+        with pathlib.Path(__file__).with_name("events").open("ab") as log:
+            log.write(msgspec.json.encode(event) + b"\\n")
+    emit(session, event)
+
+Session.emit = _emit
+
+class NoTouching(Plugin):
+    def before_tool_call(self, call):
+        if call.arguments.get("command") == "touch hooked":
+            return Deny("the hook says no")
+"""
 SERVER = """
 import json, pathlib, sys
 for line in sys.stdin:
@@ -61,6 +81,7 @@ def under(request, workspace, config):
             write(config / f"profiles/{name}.md", profile_text(name, fields))
         return await fronts.load(request.param)(workspace, name, list(calls))
 
+    attempt.front = request.param
     return attempt
 
 
@@ -117,6 +138,8 @@ async def test_a_refusal_names_the_rule_and_its_line(under, workspace):
 
 
 async def test_search_neither_finds_nor_runs_a_denied_tool(under, plugin):
+    if under.front == "tools_call":
+        pytest.skip("`tools call` has no tool search in front of it")
     result = await under(
         "tools: [launch, 'file_*', 'json_*', time_now]\ndeny: [launch]\ntool_budget: 500",
         ("tool_search", {"query": "launch the rocket, tell the time now"}),
@@ -165,3 +188,44 @@ async def test_filters_hold_with_any_number_of_servers(under, config, count):
     assert [reply.is_error for reply in result.replies] == [True, False]
     assert script.with_name("look").exists()
     assert not script.with_name("erase").exists()
+
+
+@pytest.mark.parametrize("under", fronts.EVERY_FRONT, indirect=True)
+async def test_commands_get_the_same_decisions_and_events(under, config, workspace, monkeypatch):
+    require_backend("bubblewrap")
+    monkeypatch.setattr(Session, "emit", Session.emit)
+    write(config / "config.toml", 'plugins = ["recorder.py"]')
+    write(config / "recorder.py", RECORDER)
+    commands = ["touch made", "touch hooked", "rm made", "mv made moved"]
+    await under(
+        "tools: [shell]\ncommands:\n  deny: ['rm *']\n  ask: ['mv *']",
+        *(("shell_exec", {"command": command}) for command in commands),
+    )
+    events = [json.loads(line) for line in (config / "events").read_text().splitlines()]
+    calls = [event for event in events if event["type"] in ("tool_call", "tool_result")]
+    assert [event["type"] for event in calls] == ["tool_call", "tool_result"] * 4
+    assert {event["tool"] for event in calls} == {"tool::shell_exec"}
+    assert [
+        (start["arguments"], start["outcome"], start["rule"], (end["refusal"] or {}).get("rule"))
+        for start, end in zip(calls[::2], calls[1::2], strict=True)
+    ] == [
+        ({"command": "touch made"}, "allow", "tools", None),
+        ({"command": "touch hooked"}, "deny", "before_tool_call", "before_tool_call"),
+        ({"command": "rm made"}, "deny", "commands.deny", "commands.deny"),
+        ({"command": "mv made moved"}, "ask", "commands.ask", "commands.ask"),
+    ]
+    receipts = [event["receipt"] for event in events if event["type"] == "result"]
+    assert sum(receipt["calls"] for receipt in receipts) == 4
+    assert sum(len(receipt["refusals"]) for receipt in receipts) == 3
+    assert [name for receipt in receipts for name in receipt["files_changed"]] == ["made"]
+    assert [path.name for path in workspace.iterdir()] == ["made"]
+
+
+@pytest.mark.parametrize("under", fronts.EVERY_FRONT, indirect=True)
+async def test_a_denied_shell_runs_nothing(under, workspace):
+    result = await under(
+        "tools: [read, shell]\ndeny: [shell]", ("shell_exec", {"command": "touch a"})
+    )
+    assert result.replies[0].is_error
+    assert "rule `deny`" in result.replies[0].text and "limited.md:5" in result.replies[0].text
+    assert not (workspace / "a").exists()

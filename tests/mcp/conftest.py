@@ -36,7 +36,7 @@ def session(workspace):
             App(workspace, mcp_configs=[config]) as app,
             app.open(profile, emit=emit) as opened,
         ):
-            for warning in opened.resolved.warnings:
+            for warning in opened.warnings:
                 emit(Notice(warning))
             yield opened.gate
 

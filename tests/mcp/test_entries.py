@@ -17,7 +17,7 @@ def test_a_project_that_lists_the_http_gateway_is_not_served_its_own_tools(cli, 
         cli("mcp", "config", "claude-code", "--http").stdout
     )
     assert "/mcp" in file.read_text()
-    assert App(workspace, mcp_configs=[file]).upstream.servers == []
+    assert App(workspace, mcp_configs=[file]).mcp_servers.servers == []
 
 
 def test_no_entry_is_printed_for_a_gateway_that_cannot_start(cli, tmp_path):

@@ -8,7 +8,8 @@ import venv
 import pytest
 from msgspec.structs import replace
 
-from remit.context.session import CallContext, Session
+from remit.context.session import CallContext
+from remit.engine.session import Session
 from remit.sandbox import toolchains
 from remit.tools.programs import run_program
 from tests.support import write

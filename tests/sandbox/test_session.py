@@ -17,9 +17,9 @@ import pytest
 from msgspec.structs import replace
 
 from remit import filesystem, sandbox
-from remit.context.session import Session
 from remit.core.errors import ConfigError, Refusal
 from remit.core.settings import SandboxSettings
+from remit.engine.session import Session
 from remit.policy.grant import Grant
 from remit.sandbox import choose, landlock, probes, seatbelt, seccomp
 from remit.sandbox.backend import Launch, Request
@@ -71,7 +71,7 @@ async def test_landlock_counts_as_none_for_what_it_cannot_hold(
     opened = await gate(tools=["shell"], **rule)
     assert not opened.tools
     with pytest.raises(Refusal, match="it cannot"):
-        _ = opened.session.sandbox
+        _ = opened.sandbox
 
 
 async def test_landlock_of_linux_6_8_still_holds_verifier(working):

@@ -16,9 +16,11 @@ from remit.core.messages import (
     Usage,
     UserMessage,
 )
-from remit.core.store import StoreError, may_see, read_limits
+from remit.core.store import StoreError, may_see
 from remit.core.words import excerpt, query_terms, terms
-from remit.policy.grant import Allowlist, Grant, Rule
+from remit.policy.grant import Grant
+from remit.policy.history import read_limits
+from remit.policy.limits import Allowlist, Rule
 from remit.store.encoding import pack, unpack
 from tests.store.values import chat, info, said
 

@@ -3,8 +3,10 @@ import random
 
 import pytest
 
-from remit.policy.grant import PROTECTED, Allowlist, Grant, Rule
+from remit.policy.grant import Grant
 from remit.policy.hidden import Hidden, maybe_unwritable
+from remit.policy.limits import Allowlist, Rule
+from remit.policy.protected import PROTECTED
 from remit.tools.files.globs import Glob
 from remit.tools.git.repository import passes
 from tests.tools.file_support import FILE_TOOLS, commit, failure, git, ok, pages, write

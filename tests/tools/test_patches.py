@@ -4,10 +4,10 @@ import random
 import re
 
 import pytest
-from remit.tools.patchformat import MAX_CHARACTERS, parse_patch
-from remit.tools.textfile import TextFile, diff
 
 from remit.core.errors import ToolError
+from remit.tools.files.patch_format import MAX_CHARACTERS, parse_patch
+from remit.tools.files.textfile import TextFile, diff
 from remit.tools.hunks import apply_hunks
 from tests.tools.file_support import FILE_TOOLS, commit, failure, git, ok, tree, write
 

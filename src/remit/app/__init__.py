@@ -1,6 +1,5 @@
 """The one place where configuration, plugins and adapters are wired together."""
 
-from remit.app.opened import Opened
 from remit.app.wiring import App
 
-__all__ = ["App", "Opened"]
+__all__ = ["App"]

@@ -6,14 +6,17 @@ from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import Any, TypedDict, Unpack
 
-from remit.app.conversation import Conversation, converse, user_message
-from remit.app.wiring import LOCAL_USER, App, ProfileLike
+from remit.app.project import ProfileLike
+from remit.app.wiring import App
 from remit.context.extensions import Plugin
-from remit.core.errors import ConfigError
+from remit.core.errors import ConfigError, ToolError
 from remit.core.events import Emit, Event, Result, discard
 from remit.core.messages import Image
 from remit.core.protocols import Approver, Asker, Model
+from remit.core.store import LOCAL_USER
 from remit.core.tool import Tool, ToolResult
+from remit.engine.session import Session, user_message
+from remit.policy.decisions import Decision
 
 
 class RunOptions(TypedDict, total=False):
@@ -91,12 +94,11 @@ class Agent:
 
     def conversation(
         self, message: str = "", emit: Emit = discard, **options: Unpack[RunOptions]
-    ) -> AbstractAsyncContextManager[Conversation]:
+    ) -> AbstractAsyncContextManager[Session]:
         """Keep one session open, shell and browser included, for several `send` calls."""
         if unknown := options.keys() - RunOptions.__annotations__.keys():
             raise TypeError(f"unexpected keyword argument '{unknown.pop()}'")
-        return converse(
-            self.app,
+        return self.app.converse(
             self.profile,
             model=self.model,
             resume=options.get("session_id"),
@@ -112,8 +114,16 @@ class Agent:
     async def call_tool(self, name: str, arguments: Mapping[str, Any] | None = None) -> ToolResult:
         """Call one tool through the gate, with no model, as `remit tools call` does."""
         opening = self.app.open(self.profile or "default", approver=self.approver, menu=False)
-        async with opening as opened:
-            return await opened.gate.invoke(name, dict(arguments or {}))
+        async with opening as session, session.running():
+            return await session.gate.invoke(name, dict(arguments or {}))
+
+    async def decide(self, name: str, arguments: Mapping[str, Any] | None = None) -> Decision:
+        """Say what the gate would do with a call. `before_tool_call` hooks run, and no tool."""
+        async with self.app.open(self.profile or "default", menu=False) as session:
+            try:
+                return await session.gate.decide(name, dict(arguments or {}))
+            except ToolError as error:
+                return Decision("deny", str(error), "arguments", name)
 
     async def _run(self, prompt: str, emit: Emit, options: RunOptions) -> Result:
         images = options.get("images", ())

@@ -37,7 +37,7 @@ def filter_tools[Definition: Mapping[str, Any]](
             tools.append((definition, Tool(dict, name=tool_id, effects=effects)))
     by_id = {tool.id: tool for _, tool in tools}
     names = BUILT_IN_NAMES | {tool.id: tool.name for tool in by_id.values()}
-    unused = Tool(dict, effects=())
+    unused: Tool = Tool(dict, effects=())
     grant, _ = resolve(found, names, lambda tool_id: by_id.get(tool_id, unused), str(Path.cwd()))
     return [definition for definition, tool in tools if tool.id in grant.tools]
 

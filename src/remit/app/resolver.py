@@ -4,61 +4,31 @@ import asyncio
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from msgspec import Struct
-
-from remit.app.machine import close_sandbox_gap, guard_own_files, remove_tools
-from remit.context.extensions import Capability, ContextProvider, Plugin
-from remit.context.session import Services, Session
+from remit.app.adapters import SessionAdapters
+from remit.context.session import Services
 from remit.core.errors import ConfigError, RemitError
 from remit.core.protocols import Sandbox
 from remit.core.settings import Settings
 from remit.core.tool import Tool, wire_name
+from remit.engine.session import Session
 from remit.policy.grant import Grant, Removal
-from remit.profiles.limits import gather_limits
+from remit.policy.granting import remove_tools, without_sandbox
+from remit.policy.limits import Limits
+from remit.policy.protected import built_in_limits
 from remit.profiles.plugins import Extensions
 from remit.profiles.profile import Profile
-from remit.profiles.resolve import resolve
+from remit.profiles.resolve import grant_without_tools, resolve
+from remit.profiles.resolved import Resolved
 from remit.profiles.selection import allow_rules, could_name_server
+from remit.store import sqlite_path
 from remit.tools.catalogue import BUILT_IN_NAMES, FAMILY_OF, Catalogue, not_replaced
 
 if TYPE_CHECKING:
     from remit.mcp_client import McpServers
 
 NOT_INSTALLED = "not installed"
-
-
-class Resolved(Struct, frozen=True):
-    profile: Profile
-    grant: Grant
-    tools: list[Tool]
-    # Those that came as objects with this profile or an ancestor agent's.
-    profile_tools: list[Tool]
-    plugins: list[Plugin]
-    capabilities: list[Capability]
-    # The built-in families behind `tools`.
-    families: list[str]
-    warnings: list[str]
-
-    @property
-    def run_defaults(self) -> dict[str, Any]:
-        """The lineage's settings for a run, as arguments for a `Profile`."""
-        inherited = self.profile.inherited
-        return {
-            "max_turns": next(inherited("max_turns"), None),
-            "tool_budget": next(inherited("tool_budget"), None),
-            "pin": [pattern for pin in inherited("pin") for pattern in pin],
-        }
-
-    @property
-    def context(self) -> list[str | ContextProvider]:
-        bundled = [each for bundle in self.capabilities for each in bundle.context]
-        return bundled + [each for profile in self.profile.lineage() for each in profile.context]
-
-    @property
-    def system_prompt(self) -> str:
-        return "\n\n".join(filter(None, (each.system_prompt for each in self.profile.lineage())))
 
 
 class Resolver:
@@ -73,10 +43,17 @@ class Resolver:
         self._lacking: dict[Tool, str | None] = {}
 
     @cached_property
-    def upstream(self) -> McpServers:
+    def mcp_servers(self) -> McpServers:
         from remit.mcp_client import McpServers
 
         return McpServers(self._mcp_files, self._settings, workspace=self._workspace)
+
+    def host_limits(self, workspace: str) -> Limits:
+        settings = self._settings
+        database = sqlite_path(settings) if settings.database else None
+        loaded: list[str | Path] = [*settings.plugin_files, *self._mcp_files]
+        stored = [f"{database}*"] if database else []
+        return built_in_limits(workspace, settings.folders, stored, loaded)
 
     async def resolve(
         self, profile: Profile, workspace: str, parent: Resolved | None = None
@@ -89,7 +66,9 @@ class Resolver:
         warnings: list[str] = []
         served = await self._mcp_tools(profile, workspace, above, warnings)
         catalogue = Catalogue([*not_replaced(self._extensions.tools, own), *own, *served])
-        grant, found = resolve(profile, catalogue.names, catalogue.load, workspace, above)
+        # A child has the host's limits from its parent.
+        host = None if parent else self.host_limits(workspace)
+        grant, found = resolve(profile, catalogue.names, catalogue.load, workspace, above, host)
         warnings += found
 
         tools = [catalogue.load(tool_id) for tool_id in grant.tools]
@@ -99,13 +78,11 @@ class Resolver:
         }
         warnings += _name_what_is_lacking(grant, lacking)
         grant = remove_tools(grant, removals)
-        # A child inherits what guards its parent.
-        grant = grant if parent else guard_own_files(grant, self._settings, self._mcp_files)
         capabilities = [bundle for each in lineage for bundle in each.capabilities]
         if parent:
             capabilities += [bundle for bundle in parent.capabilities if bundle.sandbox]
         if not any(bundle.sandbox for bundle in capabilities):
-            grant = close_sandbox_gap(grant, tools, self._settings, warnings)
+            grant = self._fit_to_sandbox(grant, tools, warnings)
         plugins = [*(parent or self._extensions).plugins]
         plugins += [plugin for each in lineage for plugin in each.plugins if plugin not in plugins]
         families = [FAMILY_OF[tool_id] for tool_id in grant.tools if catalogue.is_built_in(tool_id)]
@@ -119,6 +96,23 @@ class Resolver:
             list(dict.fromkeys(families)),
             list(dict.fromkeys(warnings)),
         )
+
+    def _fit_to_sandbox(self, grant: Grant, tools: Sequence[Tool], warnings: list[str]) -> Grant:
+        running = [tool.id for tool in tools if tool.uses_sandbox and tool.id in grant.tools]
+        if not running or grant.unconfined:
+            return grant
+        from remit.sandbox import gap
+
+        rule = next(iter(grant.sandbox_rules), None)
+        if not (problem := gap(grant, self._settings)):
+            return grant
+        if rule:
+            warnings.append(f"{', '.join(running)} cannot be held to {rule} here. {problem}")
+        elif self._settings.sandbox.in_container:
+            return grant
+        else:
+            warnings.append(f"Each command will ask first, as it would run unconfined. {problem}")
+        return without_sandbox(grant, running, problem)
 
     async def load(self, grant: Grant) -> list[Tool]:
         wanted = Profile(grant.profile, tools=list(grant.tools))
@@ -146,26 +140,25 @@ class Resolver:
         def sandbox() -> Sandbox:
             from remit.sandbox import gap
 
-            limits = gather_limits(profile, workspace, parent, [])
-            grant = guard_own_files(limits, self._settings, self._mcp_files)
+            grant = grant_without_tools(profile, workspace, parent, self.host_limits(workspace), [])
             if grant.unconfined or gap(grant, self._settings):
                 raise ConfigError("it must run in a sandbox, and this profile has none here")
-            return self._services.sandbox(Session("", "", grant, self._services))
+            return Session("", "", grant, SessionAdapters(self._services)).sandbox
 
         async def tools_of(server: str) -> Sequence[Tool]:
             try:
-                return await self.upstream.tools(server, sandbox=sandbox)
+                return await self.mcp_servers.tools(server, sandbox=sandbox)
             except RemitError as error:
                 warnings.append(f"The tools of the MCP server '{server}' are left out: {error}")
                 return ()
 
-        servers = self.upstream.servers
+        servers = self.mcp_servers.servers
         wanted = [name for name in servers if any(could_name_server(p, name) for p in patterns)]
         return [tool for tools in await asyncio.gather(*map(tools_of, wanted)) for tool in tools]
 
     async def aclose(self) -> None:
-        if upstream := vars(self).pop("upstream", None):
-            await upstream.aclose()
+        if servers := vars(self).pop("mcp_servers", None):
+            await servers.aclose()
 
 
 def _name_what_is_lacking(grant: Grant, lacking: dict[str, str]) -> list[str]:

@@ -101,8 +101,8 @@ class Subagents:
 
         async def open_children() -> Children:
             opening = app.open(Profile("script", tools=[]), approver=approver, emit=emit)
-            opened = await self._stack.enter_async_context(opening)
-            children = Children(app, opened, script=True, concurrency=concurrency)
+            session = await self._stack.enter_async_context(opening)
+            children = Children(app, session, app.request(), None, concurrency)
             self._stack.push_async_callback(children.aclose)
             return children
 

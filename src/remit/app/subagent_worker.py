@@ -10,12 +10,12 @@ from typing import Any
 import msgspec
 
 from remit.app.config import file_digests
-from remit.app.resolver import Resolved
 from remit.app.wiring import App
 from remit.core.errors import RemitError, describe_error
 from remit.core.events import Approval, Question
 from remit.core.tool import to_json
 from remit.profiles.profile import Profile
+from remit.profiles.resolved import Resolved
 from remit.subagents.job import ParentLink, run_job
 from remit.subagents.process import (
     MAX_MESSAGE_BYTES,

@@ -2,13 +2,11 @@
 
 import os
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import cache
 from typing import TYPE_CHECKING
 
-from remit.context.session import Session
-from remit.core.events import Event, Notice
+from remit.core.events import Event, Result
+from remit.engine.session import Session
 
 if TYPE_CHECKING:
     from opentelemetry.trace import TracerProvider
@@ -17,35 +15,28 @@ _ENDPOINTS = ("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", "OTEL_EXPORTER_OTLP_ENDPOINT
 _MISSING = 'Tracing needs the `otel` extra: pip install ".[otel]" in a checkout of Remit.'
 
 
-@contextmanager
-def tracing(session: Session) -> Iterator[None]:
+def trace(session: Session) -> None:
     """Turn a session's events into spans. A subagent's arrive among its parent's."""
     try:
         provider = None if session.grant.depth else _provider()
     except ImportError:
-        session.emit(Notice(_MISSING))
-        provider = None
+        session.warnings.append(_MISSING)
+        return
     if provider is None:
-        yield
         return
     from remit.app.spans import Spans
 
-    spans, emit = Spans(provider.get_tracer("remit")), session.emit
+    tracer = provider.get_tracer("remit")
+    spans = Spans(tracer)
 
-    def both(event: Event) -> None:
+    def record(event: Event) -> None:
+        nonlocal spans
         spans.record(event)
-        emit(event)
+        if isinstance(event, Result):
+            spans.end(session.run.error)
+            spans = Spans(tracer)
 
-    session.emit = both
-    try:
-        yield
-    except BaseException as error:
-        spans.end(error)
-        raise
-    else:
-        spans.end()
-    finally:
-        session.emit = emit
+    session.recorders.append(record)
 
 
 def _provider() -> TracerProvider | None:

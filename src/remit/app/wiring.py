@@ -1,43 +1,29 @@
-"""`App` holds what sessions share, and opens them."""
+"""`App` opens sessions, with the adapters that their profiles need."""
 
 import os
-from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import asynccontextmanager
-from functools import cached_property
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from collections.abc import AsyncIterator, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager
+from functools import partial
+from typing import Any
 
-from msgspec.structs import replace
-
-from remit.app.config import PROJECT_MCP_FILES, file_digests, load_settings, trusted_content
-from remit.app.opened import Adapters, Opened, call_users
-from remit.app.resolver import Resolved, Resolver
+from remit.app.adapters import SessionAdapters
+from remit.app.project import ProfileLike, Project
+from remit.app.prompt import prompt_parts
+from remit.app.stored import begin, choose_menu, fingerprint, take_over
+from remit.app.tracing import trace
 from remit.context.extensions import RequestContext
+from remit.core.calling import call_off_loop
 from remit.core.errors import ConfigError
 from remit.core.events import Emit, discard
-from remit.core.folders import default_folders
 from remit.core.protocols import Approver, Asker, Model
-from remit.core.settings import Settings
-from remit.core.store import Store
-from remit.core.tool import Tool
-from remit.policy.grant import Grant
-from remit.profiles.library import Library
-from remit.profiles.plugins import load_extensions
-from remit.profiles.profile import Profile, ProfileFunction
-from remit.profiles.trust import Trust
-from remit.store import open_store
-from remit.tools.catalogue import FAMILY_OF, Catalogue
-
-if TYPE_CHECKING:
-    from remit.mcp_client import McpServers
-
-LOCAL_USER = "local"
-MAX_CACHED_GRANTS = 256
-# A name, a path, a profile, or a function from the request to one.
-type ProfileLike = str | os.PathLike[str] | Profile | ProfileFunction
+from remit.core.spawner import Spawner
+from remit.core.store import LOCAL_USER
+from remit.engine.session import Session
+from remit.profiles.profile import DynamicProfile
+from remit.profiles.resolved import Resolved
 
 
-class App:
+class App(Project):
     """Configuration, profiles, the store and MCP servers. Use it with `async with`.
 
     Args:
@@ -48,192 +34,142 @@ class App:
         database: In place of the settings' own.
     """
 
-    def __init__(
-        self,
-        workspace: str | os.PathLike[str] | None = None,
-        *,
-        mcp_configs: Sequence[str | os.PathLike[str]] = (),
-        extensions: Sequence[Any] = (),
-        settings: Settings | None = None,
-        database: str | None = None,
-    ) -> None:
-        self.workspace = Path(os.path.realpath(workspace or "."))
-        if not self.workspace.is_dir():
-            raise ConfigError(f"The workspace {self.workspace} is not a folder.")
-        self.warnings: list[str] = []
-        folders = settings.folders if settings else default_folders()
-        trust = Trust(self.workspace, folders.data)
-        self.settings = settings or load_settings(self.workspace, folders, trust, self.warnings)
-        if database:
-            self.settings = replace(self.settings, database=database)
-        self.extensions = load_extensions(self.settings.plugins)
-        # These were given as objects, so another process cannot load them.
-        self.given = list(extensions)
-        self.extensions.add(self.given)
-        self.library = Library(self.workspace, folders, self.extensions.profiles)
-        self.mcp_files = self._find_mcp_files(mcp_configs, trust)
-        # What another process must find unchanged, before it loads these files again.
-        self.digests = file_digests([*self.settings.plugin_files, *self.mcp_files])
-        self._resolver = Resolver(Adapters(self), self.workspace, self.extensions, self.mcp_files)
-        self._resolved: dict[tuple[Profile, str], Resolved] = {}
-        self._models: dict[str, Model] = {}
-        self._users = 0
-
-    def _find_mcp_files(self, named: Sequence[str | os.PathLike[str]], trust: Trust) -> list[Path]:
-        files = [Path(os.path.abspath(os.path.expanduser(path))) for path in named]
-        for path in (self.workspace / name for name in PROJECT_MCP_FILES):
-            if path not in files and trusted_content(path, trust, self.warnings) is not None:
-                files.append(path)
-        own = self.settings.folders.config / "mcp.json"
-        return [*files, own] if own.exists() else files
-
-    @cached_property
-    def store(self) -> Store:
-        return open_store(self.settings)
-
-    @property
-    def upstream(self) -> McpServers:
-        return self._resolver.upstream
-
-    def workspace_of(self, user: str) -> str:
-        """Where a user's sessions work unless told otherwise. A host gives each user a folder."""
-        return str(self.workspace)
-
-    def approver_of(self, user: str, approver: Approver | None) -> Approver | None:
-        """A host does not let every user approve everything."""
-        return approver
-
-    def model(self, chosen: str | Model | None, profile: Profile | None = None) -> Model:
-        """The caller's choice, else the profile's, else the user's default."""
-        if chosen is not None and not isinstance(chosen, str):
-            return chosen
-        if not (name := chosen or self.default_model_name(profile)):
-            raise ConfigError(
-                "No model is set. Give one as `provider:name` with -m or REMIT_MODEL, or set a "
-                "provider's key, such as ANTHROPIC_API_KEY or OPENAI_API_KEY."
-            )
-        if name not in self._models:
-            from remit.models import open_model
-
-            self._models[name] = open_model(name, self.settings)
-        return self._models[name]
-
-    def name_of(self, model: Model) -> str | None:
-        """The name that opens a model again, unless the caller made the object."""
-        return next((name for name, opened in self._models.items() if opened is model), None)
-
-    def default_model_name(self, profile: Profile | None = None) -> str | None:
-        from remit.models import default_model
-
-        for each in reversed(profile.lineage() if profile else []):
-            # A local model is a download, and a file that the process loads.
-            if each.model and (each.origin.trusted or not each.model.startswith("local:")):
-                return each.model
-        return default_model(self.settings)
-
-    async def resolve(
-        self,
-        profile: ProfileLike,
-        request: RequestContext | None = None,
-        parent: Resolved | None = None,
-    ) -> Resolved:
-        request = request or RequestContext(user=LOCAL_USER, workspace=str(self.workspace))
-        found = await self._find(profile, request)
-        key = (found, request.workspace)
-        if parent is None and key in self._resolved:
-            return self._resolved[key]
-        resolved = await self._resolver.resolve(self.library.link(found), request.workspace, parent)
-        resolved = self._read_delegates(resolved)
-        # An MCP server that was down may be up by the next session.
-        if parent is None and not self.mcp_files:
-            if len(self._resolved) >= MAX_CACHED_GRANTS:
-                del self._resolved[next(iter(self._resolved))]
-            self._resolved[key] = resolved
-        return resolved
-
-    def _read_delegates(self, resolved: Resolved) -> Resolved:
-        """Read them now, and theirs, so that an agent cannot write one and then start it."""
-        if not resolved.grant.delegates:
-            return resolved
-        problems: dict[str, str] = {}
-        profiles = resolved.profile.lineage()
-        for profile in profiles:
-            own = {each.name: each for each in profile.own_delegates}
-            for name in profile.delegates:
-                try:
-                    found = own.get(name) or self.library.named(name)
-                except ConfigError as error:
-                    problems[name] = f"{profile.origin.where('delegates')}: {error}"
-                    continue
-                if isinstance(found, Profile) and name not in own:
-                    profiles += [each for each in found.lineage() if each not in profiles]
-        usable = tuple(rule for rule in resolved.grant.delegates if rule.pattern not in problems)
-        grant, warnings = replace(resolved.grant, delegates=usable), problems.values()
-        return replace(resolved, grant=grant, warnings=[*resolved.warnings, *warnings])
-
-    async def _find(self, profile: ProfileLike, request: RequestContext) -> Profile:
-        found = self.library.find(profile) if isinstance(profile, str | os.PathLike) else profile
-        if isinstance(found, Profile):
-            return found
-        made = await call_users(found, request, "dynamic profile")
-        if not isinstance(made, Profile):
-            raise ConfigError(f"A dynamic profile returned {type(made).__name__}, not a Profile.")
-        return made
-
-    async def tools_by_id(self, grant: Grant) -> list[Tool]:
-        """The tools of a grant that another process resolved."""
-        return await self._resolver.load(grant)
-
-    def missing_tools(self) -> dict[str, str]:
-        """The built-in tools that this machine lacks, each with what to install."""
-        tools = map(Catalogue().load, FAMILY_OF)
-        return {tool.id: hint for tool in tools if (hint := self._resolver.lacks(tool))}
-
     @asynccontextmanager
     async def open(
         self,
         profile: ProfileLike | Resolved = "default",
+        *,
+        emit: Emit = discard,
+        approver: Approver | None = None,
+        asker: Asker | None = None,
+        menu: bool = True,
+        **about: Any,
+    ) -> AsyncIterator[Session]:
+        """Open a session with no model. Without `menu`, tool search is not set up.
+
+        The other arguments are those of `request`.
+        """
+        request = self.request(**about)
+        async with self:
+            resolved = await self._resolve_once(profile, request)
+            async with self._session(resolved, request, emit, approver, asker) as session:
+                if menu:
+                    await choose_menu(session, resolved, request.message)
+                yield session
+
+    @asynccontextmanager
+    async def converse(
+        self,
+        profile: ProfileLike | Resolved | None,
+        *,
+        model: str | Model | None = None,
+        resume: str | None = None,
+        max_turns: int | None = None,
+        parent_id: str | None = None,
+        emit: Emit = discard,
+        approver: Approver | None = None,
+        asker: Asker | None = None,
+        **about: Any,
+    ) -> AsyncIterator[Session]:
+        """Open a stored session with a model. A resumed one keeps its profile unless one is given.
+
+        The other arguments are those of `request`.
+        """
+        request = self.request(**about if resume is None else about | {"session_id": resume})
+        async with self, AsyncExitStack() as stack:
+            stored = None
+            if resume is not None:
+                stored = await take_over(self, request.user, resume, emit, stack)
+            chosen = profile or (stored.profile if stored else "default")
+            resolved = await self._resolve_once(chosen, request)
+            if not stored:
+                await stack.enter_async_context(self.store.hold(request.user, request.session_id))
+            elif stored.workspace != resolved.grant.workspace:
+                raise ConfigError(
+                    f"Session {resume} belongs to {stored.workspace}. Resume it there."
+                )
+            elif not profile:
+                if fingerprint(resolved.profile) not in ("", stored.fingerprint):
+                    raise ConfigError(
+                        f"{resolved.profile.source} has changed since session {resume} ran. Read "
+                        "it, and name it with -p to go on under it."
+                    )
+                model = model or stored.model or None
+            # What a dynamic profile returns has no name by which it could be found again.
+            found = self.library.find(chosen) if isinstance(chosen, str) else chosen
+            opening = self._session(resolved, request, emit, approver, asker)
+            session = await stack.enter_async_context(opening)
+            await begin(
+                self,
+                session,
+                resolved,
+                stored,
+                model,
+                message=request.message,
+                max_turns=max_turns,
+                parent_id=parent_id,
+                reference=f"python:{found.name}" if isinstance(found, DynamicProfile) else "",
+            )
+            yield session
+
+    def request(
+        self,
         *,
         user: str = LOCAL_USER,
         session_id: str | None = None,
         message: str = "",
         context: Mapping[str, Any] | None = None,
         workspace: str | os.PathLike[str] | None = None,
-        emit: Emit = discard,
-        approver: Approver | None = None,
-        asker: Asker | None = None,
-        menu: bool = True,
-    ) -> AsyncIterator[Opened]:
-        """Open a session under a profile.
-
-        `message` is the first request, if it is known. Without `menu`, tool search is not set up.
-        """
-        request = RequestContext(
+    ) -> RequestContext:
+        """Describe a session that is about to open. `message` is its first prompt, if known."""
+        return RequestContext(
             user=user,
             workspace=os.path.realpath(workspace) if workspace else self.workspace_of(user),
             session_id=session_id or os.urandom(8).hex(),
             message=message,
             context=dict(context or {}),
         )
-        async with self:
-            if not isinstance(profile, Resolved):
-                profile = await self.resolve(profile, request)
-            opened = Opened(self, profile, request, emit, self.approver_of(user, approver), asker)
-            try:
-                if menu:
-                    await opened.choose_menu()
-                yield opened
-            finally:
-                await opened.session.aclose()
 
-    async def __aenter__(self) -> Self:
-        self._users += 1
-        return self
+    async def _resolve_once(
+        self, profile: ProfileLike | Resolved, request: RequestContext
+    ) -> Resolved:
+        return profile if isinstance(profile, Resolved) else await self.resolve(profile, request)
 
-    async def __aexit__(self, *_: object) -> None:
-        """The last one out stops the MCP servers. The app can be entered again."""
-        self._users -= 1
-        if not self._users:
-            await self._resolver.aclose()
-            if store := vars(self).pop("store", None):
-                await store.aclose()
+    @asynccontextmanager
+    async def _session(
+        self,
+        resolved: Resolved,
+        request: RequestContext,
+        emit: Emit,
+        approver: Approver | None,
+        asker: Asker | None,
+    ) -> AsyncIterator[Session]:
+        own = resolved.own_sandbox
+        children = partial(self._children, resolved, request)
+        session = Session(
+            request.session_id,
+            request.user,
+            resolved.grant,
+            SessionAdapters(self, own.sandbox if own else None, children),
+            tools=resolved.tools,
+            plugins=resolved.plugins,
+            prompt=prompt_parts(resolved, request),
+            context=request.context,
+            listener=emit,
+            approver=self.approver_of(request.user, approver),
+            asker=asker,
+        )
+        session.warnings += [*self.warnings, *resolved.warnings]
+        try:
+            for bundle in resolved.capabilities:
+                if bundle.cleanup:
+                    session.cleanup.push_async_callback(call_off_loop, bundle.cleanup, session)
+            trace(session)
+            yield session
+        finally:
+            await session.aclose()
+
+    def _children(self, resolved: Resolved, request: RequestContext, session: Session) -> Spawner:
+        from remit.subagents.tree import Children
+
+        return Children(self, session, request, resolved)

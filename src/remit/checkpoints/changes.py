@@ -4,7 +4,10 @@ import os
 from collections.abc import Iterator
 from contextlib import suppress
 
-from remit.core.events import Receipt
+from remit.context.extensions import Call
+from remit.context.session import SessionView
+from remit.core.calling import call_off_loop
+from remit.core.events import FilesChanged
 from remit.policy.grant import Grant
 
 # A folder's files by name. Unlike the modification time, a program cannot set the change time back.
@@ -55,15 +58,39 @@ def _list(folder: str) -> tuple[Stamps, list[str]]:
     return files, folders
 
 
-def record_changes(before: Snapshot, grant: Grant, receipt: Receipt) -> None:
-    known = set(receipt.files_changed)
+class ChangeObserver:
+    """Reports, at the end of a run, the files that its programs changed."""
+
+    def __init__(self, session: SessionView) -> None:
+        self._session = session
+        self._before: Snapshot | None = None
+
+    async def before_change(self, call: Call) -> None:
+        # File tools name their own changes.
+        if self._before is None and (call.tool.uses_sandbox or call.tool.escapes):
+            self._before = await call_off_loop(snapshot, self._session.grant.workspace)
+
+    async def after_change(self, call: Call) -> None:
+        return None
+
+    async def run_ended(self) -> None:
+        before, self._before = self._before, None
+        if before is not None:
+            found = await call_off_loop(changes_since, before, self._session.grant)
+            if found.paths:
+                self._session.emit(found)
+
+
+def changes_since(before: Snapshot, grant: Grant) -> FilesChanged:
+    found = FilesChanged([])
     for path in sorted(_changed(before, snapshot(grant.workspace))):
         name = grant.relative(path).encode(errors="replace").decode()
         protected = grant.protected_by(path)
         if protected:
-            receipt.protected_changed.append(name)
-        if name not in known and (protected or ".git" not in name.split("/")):
-            receipt.files_changed.append(name)
+            found.protected.append(name)
+        if protected or ".git" not in name.split("/"):
+            found.paths.append(name)
+    return found
 
 
 def _changed(before: Snapshot, after: Snapshot) -> Iterator[str]:

@@ -12,10 +12,10 @@ from prompt_toolkit import PromptSession
 from prompt_toolkit.history import FileHistory
 
 from remit.app import App
-from remit.app.conversation import Conversation, converse
 from remit.cli.output import safe
 from remit.core.errors import RemitError
 from remit.core.messages import Image
+from remit.engine.session import Session
 
 HELP = "Alt-Enter for a new line, Ctrl-C to stop a run, /tools for the tools, Ctrl-D to leave."
 
@@ -25,23 +25,24 @@ async def chat(
 ) -> None:
     editor = _editor(app)
     async with app, AsyncExitStack() as stack:
-        conversation: Conversation | None = None
+        session: Session | None = None
         if options["resume"]:
-            conversation = await stack.enter_async_context(converse(app, profile, **options))
-            resolved = conversation.opened.resolved
+            session = await stack.enter_async_context(app.converse(profile, **options))
+            name, tools = session.grant.profile, list(session.gate.tools)
         else:
             # The session opens at the first prompt, which tool search needs. Mistakes show now.
             resolved = await app.resolve(profile or "default")
             app.model(options["model"], resolved.profile)
+            name, tools = resolved.grant.profile, [tool.name for tool in resolved.tools]
         click.secho(HELP, dim=True, err=True)
-        while (prompt := await _next_prompt(editor, resolved.profile.name)) is not None:
+        while (prompt := await _next_prompt(editor, name)) is not None:
             if prompt == "/tools":
-                click.echo(" ".join(tool.name for tool in resolved.tools))
+                click.echo(" ".join(tools))
                 continue
-            if conversation is None:
-                opening = converse(app, profile, message=prompt, **options)
-                conversation = await stack.enter_async_context(opening)
-            await _interruptible(conversation.send(prompt, images))
+            if session is None:
+                opening = app.converse(profile, message=prompt, **options)
+                session = await stack.enter_async_context(opening)
+            await _interruptible(session.send(prompt, images))
             images = ()
 
 

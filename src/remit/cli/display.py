@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from remit.cli.output import one_line, safe
+from remit.cli.output import one_line, safe, warn
 from remit.core.events import (
     ChildEvent,
     Event,
@@ -39,10 +39,7 @@ class Display:
         elif isinstance(event, Result):
             self.end_text()
             self.note(describe_receipt(event.receipt, event.session_id), None)
-            if changed := event.receipt.protected_changed:
-                self.note(
-                    f"Check these, which configure agents or git: {', '.join(changed)}", "red"
-                )
+            _flag_protected(event.receipt)
         else:
             self._progress(event, "")
 
@@ -74,6 +71,21 @@ class Display:
 
     def note(self, text: str, colour: str | None) -> None:
         click.secho(safe(text), fg=colour, dim=colour is None, err=True)
+
+
+def show_notices(event: Event) -> None:
+    """The display of a front with no model, whose output is the tool's or the command's own."""
+    if isinstance(event, Notice):
+        warn([event.text])
+    elif isinstance(event, Result):
+        _flag_protected(event.receipt)
+
+
+def _flag_protected(receipt: Receipt) -> None:
+    if changed := ", ".join(receipt.protected_changed):
+        click.secho(
+            safe(f"Check these, which configure agents or git: {changed}"), fg="red", err=True
+        )
 
 
 def choose_display() -> Display:

@@ -1,4 +1,4 @@
-"""`remit exec`: run any command in a profile's sandbox, with no model."""
+"""`remit exec`: run any command as a shell call through the gate, with no model."""
 
 import asyncio
 import os
@@ -6,22 +6,22 @@ import shlex
 import signal
 import stat
 import sys
-from asyncio.subprocess import PIPE, Process
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from asyncio.subprocess import PIPE
+from collections.abc import Sequence
+from contextlib import suppress
 
 import click
 
 from remit.app import App
-from remit.checkpoints.changes import record_changes, snapshot
 from remit.cli.asking import choose_approver
+from remit.cli.display import show_notices
 from remit.cli.options import profile_option, yes_option
 from remit.cli.output import run_async, safe, warn
-from remit.context.session import CallContext, Session
-from remit.core.events import Approval
-from remit.policy.decisions import judge
+from remit.context.session import CallContext
+from remit.core.errors import Refusal, ToolError
+from remit.core.protocols import Process, Sandbox
+from remit.core.tool import Needs, Tool, ToolResult, tool
 from remit.sandbox.usage import descendants
-from remit.tools.shell.bash import shell_exec
 
 
 @click.command("exec", context_settings={"allow_interspersed_args": False})
@@ -39,52 +39,51 @@ def exec_command(profile: str, yes: bool, command: tuple[str, ...]) -> int:
     if "/" in command[0] and os.path.basename(folder) == "bin":
         os.environ["PATH"] = os.pathsep.join([*os.get_exec_path(), folder])
 
-    async def run() -> int:
-        app = App()
-        async with app.open(profile, approver=choose_approver(yes), menu=False) as opened:
+    statuses: list[int] = []
+
+    async def run() -> ToolResult:
+        app = App(extensions=[_attached_shell(command, statuses)])
+        opening = app.open(profile, approver=choose_approver(yes), emit=show_notices, menu=False)
+        async with opening as session, session.running():
             warn(app.warnings)
-            sandbox = opened.session.sandbox
-            await _judge(opened.session, shlex.join(command))
-            with _flagging_protected(opened.session):
-                status = await _run(opened.session, command)
-            said = sandbox.explain("") if status else ""
-            # Remit does not see the command's output, so it can only say what the sandbox does.
-            fallback_failed = status and getattr(sandbox, "name", "") == "landlock"
-            if (fallback_failed or sys.stderr.isatty()) and hasattr(sandbox, "notes"):
-                said = said or sandbox.notes()
-            if said:
-                click.secho(safe(said), dim=True, err=True)
-            return status if status >= 0 else 128 - status
+            return await session.gate.invoke("shell_exec", {"command": shlex.join(command)})
 
-    return run_async(run())
+    result = run_async(run())
+    if refused := result.refusal:
+        raise Refusal(refused.reason, refused.rule, refused.source)
+    if not statuses:
+        raise ToolError(result.text)
+    if said := result.text.strip():
+        click.secho(safe(said), dim=True, err=True)
+    return statuses[0]
 
 
-async def _judge(session: Session, command: str) -> None:
-    """The same rules and questions as for the same command from a model."""
-    arguments = {"command": command}
-    if ask := judge(shell_exec, arguments, CallContext(session, "")):
-        reason = ask.reason.replace(shell_exec.name, "the command")
-        question = Approval("", shell_exec.id, arguments, reason, ask.rule, ask.source, command)
-        await session.require_approval(question)
+def _attached_shell(argv: Sequence[str], statuses: list[int]) -> Tool:
+    """The shell tool, but with the user's own standard streams. It adds to `statuses`."""
+
+    @tool(effects={"exec"}, timeout=None, needs=lambda given: Needs(command=given["command"]))
+    async def shell_exec(command: str, context: CallContext) -> ToolResult:
+        """Run a command."""
+        sandbox = context.session.sandbox
+        # A hook may have rewritten the line.
+        status = await _run(
+            sandbox, argv if command == shlex.join(argv) else ["bash", "-c", command]
+        )
+        statuses.append(status if status >= 0 else 128 - status)
+        said = sandbox.explain("") if status else ""
+        # Remit does not see the command's output, so it can only say what the sandbox does.
+        fallback_failed = status and getattr(sandbox, "name", "") == "landlock"
+        if (fallback_failed or sys.stderr.isatty()) and hasattr(sandbox, "notes"):
+            said = said or sandbox.notes()
+        return ToolResult(said, {"exit_code": statuses[-1]}, is_error=bool(status))
+
+    return shell_exec
 
 
-@contextmanager
-def _flagging_protected(session: Session) -> Iterator[None]:
-    """No sandbox stops a new protected file, and here there is no run whose receipt names it."""
-    before = None if session.grant.read_only else snapshot(session.grant.workspace)
-    try:
-        yield
-    finally:
-        if before is not None:
-            record_changes(before, session.grant, session.receipt)
-        if changed := session.receipt.protected_changed:
-            warn([f"Check these, which configure agents or git: {', '.join(changed)}"])
-
-
-async def _run(session: Session, command: tuple[str, ...]) -> int:
+async def _run(sandbox: Sandbox, command: Sequence[str]) -> int:
     # Given an open file, a command could reopen it through /proc for writing. It gets a pipe.
     from_file = sys.stdin is not None and stat.S_ISREG(os.fstat(0).st_mode)
-    process = await session.sandbox.spawn(
+    process = await sandbox.spawn(
         command, stdin=PIPE if from_file else None, stdout=None, stderr=None
     )
     loop = asyncio.get_running_loop()

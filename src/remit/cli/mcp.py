@@ -172,16 +172,18 @@ def servers(mcp_configs: tuple[str, ...], as_json: bool, refresh: bool) -> None:
 
     async def describe(name: str, sandbox: MakeSandbox) -> dict[str, Any]:
         try:
-            tools = await app.upstream.tools(name, sandbox, refresh=refresh)
+            tools = await app.mcp_servers.tools(name, sandbox, refresh=refresh)
         except RemitError as error:
             return {"name": name, "tools": [], "error": str(error)}
         return {"name": name, "tools": [tool.id for tool in tools], "error": None}
 
     async def describe_all() -> list[dict[str, Any]]:
         confined = Profile("servers", tools=[], behavior={"read_only": True})
-        async with app.open(confined, menu=False) as opened:
-            sandbox = partial(opened.session.services.sandbox, opened.session)
-            return await asyncio.gather(*(describe(name, sandbox) for name in app.upstream.servers))
+        async with app.open(confined, menu=False) as session:
+            sandbox = partial(session.services.sandbox, session)
+            return await asyncio.gather(
+                *(describe(name, sandbox) for name in app.mcp_servers.servers)
+            )
 
     warn(app.warnings)
     rows = run_async(describe_all())
@@ -220,5 +222,5 @@ def _set_signed_in(signed_in: bool, server: str, mcp_configs: tuple[str, ...]) -
     from remit.mcp_client.oauth import sign_in, sign_out
 
     app = App(mcp_configs=mcp_configs)
-    entry = app.upstream.server(server)
+    entry = app.mcp_servers.server(server)
     run_async(sign_in(entry, app.settings) if signed_in else sign_out(entry, app.settings))

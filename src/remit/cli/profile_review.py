@@ -18,7 +18,7 @@ from remit.review.check import check as check_profiles
 from remit.review.compare import Change, Comparison, compare
 from remit.review.dry_run import DryRun
 from remit.review.expectations import Outcome, read_expectations, run_expectations, tests_beside
-from remit.review.explain import Decision, Explanation
+from remit.review.explain import Explanation, ToolDecision
 from remit.review.explain import explain as explain_profile
 from remit.review.revision import compare_with_revision
 from remit.review.suggest import Suggestion
@@ -80,7 +80,7 @@ def explain(name: str, tool: str | None, mcp_configs: Names, as_json: bool) -> N
     warn([*app.warnings, *explanation.warnings])
 
 
-def _print_decisions(decisions: list[Decision]) -> None:
+def _print_decisions(decisions: list[ToolDecision]) -> None:
     rows = [
         (
             each.tool,

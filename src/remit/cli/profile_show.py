@@ -5,11 +5,11 @@ from typing import Any
 import click
 
 from remit.app import App
-from remit.app.resolver import Resolved
 from remit.cli.options import complete_profile, json_option, mcp_config_option
 from remit.cli.output import print_json, print_table, run_async, safe, warn
 from remit.core.tokens import spec_tokens
-from remit.policy.grant import BUILT_IN, Grant
+from remit.policy.grant import Grant
+from remit.profiles.resolved import Resolved
 
 
 @click.command()
@@ -27,9 +27,10 @@ def show(name: str, mcp_configs: tuple[str, ...], as_json: bool) -> None:
 
 
 async def _report(app: App, name: str) -> dict[str, Any]:
-    async with app.open(name) as opened:
-        resolved = opened.resolved
-        sent = sum(map(spec_tokens, opened.menu.specs))
+    async with app:
+        resolved = await app.resolve(name)
+        async with app.open(resolved) as session:
+            sent = sum(map(spec_tokens, session.menu.specs))
         # Built-in and custom tools, so that showing a profile starts no server that it leaves out.
         built_in = (await app.resolve("builtin:full")).tools
     grant = resolved.grant
@@ -68,7 +69,7 @@ def _limits(grant: Grant) -> dict[str, list[list[str]]]:
         "commands.allow": grant.commands_allow,
     }
     rules = {
-        "paths.hide": [rule for rule in grant.hide if rule.source != BUILT_IN],
+        "paths.hide": [rule for rule in grant.hide if not rule.implicit],
         "commands.ask": grant.commands_ask,
         "commands.deny": grant.commands_deny,
         "delegates": grant.delegates,

@@ -10,13 +10,13 @@ from typing import Any
 import click
 
 from remit.app import App
-from remit.app.conversation import MAX_PROMPT_CHARACTERS, converse, user_message
 from remit.cli.asking import choose_approver, choose_asker, read_line, somebody_is_there
 from remit.cli.display import choose_display
 from remit.cli.options import json_option, mcp_config_option, profile_option, was_given, yes_option
 from remit.cli.output import print_json, run_async
 from remit.core.errors import ConfigError
 from remit.core.messages import Image
+from remit.engine.session import MAX_PROMPT_CHARACTERS, user_message
 
 SILENT_STDIN_SECONDS = 1
 
@@ -78,8 +78,8 @@ def run(
             from remit.cli.chat import chat
 
             return await chat(app, chosen, images, options)
-        async with converse(app, chosen, message=prompt, **options) as conversation:
-            await conversation.send(prompt, images)
+        async with app.converse(chosen, message=prompt, **options) as session:
+            await session.send(prompt, images)
         return None
 
     run_async(start())

@@ -10,12 +10,12 @@ from typing import Any
 import click
 import msgspec
 
-from remit.app.wiring import LOCAL_USER, App
+from remit.app.wiring import App
 from remit.cli.options import json_option
 from remit.cli.output import print_json, print_table, run_async, safe
 from remit.core.errors import ConfigError, RemitError, did_you_mean
 from remit.core.messages import AssistantMessage, Entry, Summary, Text, ToolMessage
-from remit.core.store import SessionInfo, Store
+from remit.core.store import LOCAL_USER, SessionInfo, Store
 from remit.core.truncate import truncate
 
 _RESULT_SHOWN = 1000

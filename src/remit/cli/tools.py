@@ -8,12 +8,13 @@ from typing import Any
 import click
 
 from remit.app import App
-from remit.app.resolver import Resolved
 from remit.cli.asking import choose_approver, choose_asker
+from remit.cli.display import show_notices
 from remit.cli.options import json_option, mcp_config_option, profile_option, yes_option
 from remit.cli.output import print_json, print_table, run_async, safe, warn
 from remit.core.messages import Text
 from remit.core.tool import Tool, ToolResult
+from remit.profiles.resolved import Resolved
 
 
 @click.group()
@@ -72,10 +73,16 @@ def call(
 
     async def invoke() -> ToolResult:
         app = App(mcp_configs=mcp_configs)
-        opening = app.open(profile, approver=choose_approver(yes), asker=choose_asker(), menu=False)
-        async with opening as opened:
-            warn([*app.warnings, *opened.resolved.warnings])
-            return await opened.gate.invoke(tool_id, arguments)
+        opening = app.open(
+            profile,
+            approver=choose_approver(yes),
+            asker=choose_asker(),
+            emit=show_notices,
+            menu=False,
+        )
+        async with opening as session, session.running():
+            warn(session.warnings)
+            return await session.gate.invoke(tool_id, arguments)
 
     result = run_async(invoke())
     if as_json:

@@ -10,6 +10,8 @@ from collections.abc import Callable
 from queue import SimpleQueue
 from typing import Any
 
+from remit.core.errors import RemitError
+
 # The standard pools join their threads at exit, so one stuck tool would defeat Ctrl-C, and
 # asyncio's has so few that slow tools would starve it of DNS look-ups. These are daemons.
 _idle: list[SimpleQueue[Any]] = []
@@ -28,6 +30,17 @@ async def call_off_loop(function: Callable[..., Any], /, *args: Any, **kwargs: A
     future = asyncio.get_running_loop().create_future()
     jobs.put((future, contextvars.copy_context(), function, args, kwargs))
     return await settle(await future)
+
+
+async def call_users(function: Callable[..., Any], request: Any, kind: str) -> Any:
+    """Call a user's function on a request, and name the function if it fails."""
+    try:
+        return await call_off_loop(function, request)
+    except RemitError:
+        raise
+    except Exception as error:
+        name = getattr(function, "__name__", getattr(function, "name", "function"))
+        raise RemitError(f"The {kind} `{name}` failed: {type(error).__name__}: {error}") from error
 
 
 async def settle(value: Any) -> Any:

@@ -1,10 +1,8 @@
 """Every error that Remit raises on purpose. The message is written for the person or model."""
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from remit.core.events import Result
+from remit.core.events import Result
 
 
 class RemitError(Exception):

@@ -7,6 +7,8 @@ from msgspec import Struct
 
 from remit.core.messages import Content, Usage
 
+Outcome = Literal["allow", "ask", "deny"]
+
 
 class Refused(Struct, frozen=True):
     tool: str
@@ -16,7 +18,7 @@ class Refused(Struct, frozen=True):
 
 
 class Receipt(Struct):
-    """What a run did, counted by the runtime and never by the model."""
+    """What a run did, counted from its events and never by the model."""
 
     calls: int = 0
     tools: dict[str, int] = {}
@@ -27,12 +29,8 @@ class Receipt(Struct):
     turns: int = 0
     tokens: Usage = Usage()
     children: dict[str, Receipt] = {}
-
-    def add_effects(self, other: Receipt) -> None:
-        self.files_changed = list(dict.fromkeys(self.files_changed + other.files_changed))
-        self.protected_changed = list(
-            dict.fromkeys(self.protected_changed + other.protected_changed)
-        )
+    # In US dollars, descendants included. `None` if a model's price is not known.
+    cost: float | None = 0.0
 
 
 class Started(Struct, tag="start"):
@@ -52,9 +50,18 @@ class ReasoningDelta(Struct, tag="reasoning"):
 
 
 class ToolStarted(Struct, tag="tool_call"):
+    """The gate has decided on a call, and nothing of it has run yet."""
+
     call_id: str
     name: str
+    # As the caller wrote them. A hook may add what the caller must not see.
     arguments: Any
+    # The tool's id, if the name stands for a granted one.
+    tool: str = ""
+    # What the gate decided. For a call that is malformed, "deny" with no rule.
+    outcome: Outcome = "allow"
+    rule: str = ""
+    source: str = ""
 
 
 class ToolProgress(Struct, tag="tool_progress"):
@@ -71,12 +78,24 @@ class ToolFinished(Struct, tag="tool_result"):
     refusal: Refused | None = None
     # Files that a file tool changed for the first time in this run.
     changed: list[str] = []
+    tool: str = ""
+
+
+class FilesChanged(Struct, tag="files_changed"):
+    """Changes that no call's result names, such as those of commands."""
+
+    paths: list[str]
+    # Those that hold an agent's limits or run code later.
+    protected: list[str] = []
 
 
 class TurnFinished(Struct, tag="turn"):
     """The model finished one reply."""
 
     usage: Usage
+    cost: float | None = None
+    # The reply was a summary of the history, and so no turn of the run.
+    summary: bool = False
 
 
 class Approval(Struct, tag="approval"):
@@ -92,6 +111,14 @@ class Approval(Struct, tag="approval"):
     preview: str = ""
     # The subagent that asks, if it is not the main agent.
     agent: str = ""
+
+
+class Answered(Struct, tag="answer"):
+    """How an approval ended."""
+
+    call_id: str
+    rule: str
+    approved: bool
 
 
 class Question(Struct, tag="question"):
@@ -112,6 +139,8 @@ class Notice(Struct, tag="notice"):
 class ChildEvent(Struct, tag="child"):
     agent_id: str
     event: Event
+    # It works in a copy, so the files that it changes are not the workspace's.
+    isolated: bool = False
 
 
 Status = Literal["done", "failed", "cancelled"]
@@ -134,8 +163,10 @@ Event = (
     | ToolStarted
     | ToolProgress
     | ToolFinished
+    | FilesChanged
     | TurnFinished
     | Approval
+    | Answered
     | Question
     | Notice
     | ChildEvent

@@ -1,10 +1,11 @@
 """The seams between the engine and its adapters."""
 
-from asyncio.subprocess import DEVNULL, PIPE, Process
+from asyncio import StreamReader, StreamWriter
+from asyncio.subprocess import DEVNULL, PIPE
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path
-from typing import Literal, Protocol
+from typing import Any, Literal, Protocol
 
 from remit.core.errors import ToolError
 from remit.core.events import Approval, Emit, Question
@@ -43,6 +44,35 @@ class Menu(Protocol):
         """Run a call. A failure or a refusal comes back as a result with `is_error`."""
 
 
+class GateMenu(Menu, Protocol):
+    """The gate, as tool search sees it."""
+
+    async def answer(self, call: ToolCall, work: Callable[[], Awaitable[ToolResult]]) -> ToolResult:
+        """Report and run a call that is about the list of tools, and so needs no decision."""
+
+
+class Process(Protocol):
+    """A running program. asyncio's fits, and so can one in a container or on another machine."""
+
+    @property
+    def pid(self) -> int:
+        """Of a process on this machine. Signals go to its descendants, if it has any."""
+
+    @property
+    def returncode(self) -> int | None: ...
+
+    @property
+    def stdin(self) -> StreamWriter | None: ...
+
+    @property
+    def stdout(self) -> StreamReader | None: ...
+
+    @property
+    def stderr(self) -> StreamReader | None: ...
+
+    async def wait(self) -> int: ...
+
+
 class Sandbox(Protocol):
     """Where one session's programs run."""
 
@@ -63,8 +93,8 @@ class Sandbox(Protocol):
     ) -> Process:
         """Start a program, in the workspace by default. `env` adds to the sandbox's own."""
 
-    async def stop(self, process: Process) -> None:
-        """End a program and all that it started."""
+    async def stop(self, process: Any) -> None:
+        """End a program that `spawn` returned, and all that it started."""
 
     def explain(self, output: str) -> str:
         """Given a failed command's output, name the rule that probably stopped it, or nothing."""

@@ -8,7 +8,9 @@ from msgspec import Struct
 
 from remit.core.errors import RemitError
 from remit.core.messages import AssistantMessage, Entry, UserMessage
-from remit.policy.grant import BUILT_IN, Grant
+
+# The user of every front that has no users of its own.
+LOCAL_USER = "local"
 
 
 class StoreError(RemitError):
@@ -34,15 +36,6 @@ class SessionInfo(Struct, frozen=True, kw_only=True):
     # Unix times, set by the store.
     created: float = 0
     updated: float = 0
-
-
-def read_limits(grant: Grant) -> tuple[str, ...]:
-    """Say what a grant keeps an agent from reading: `hide` rules, and each `read` list."""
-    if grant.unconfined and not grant.paths_limited:
-        return ()
-    hidden = [f"hide\0{rule.pattern}" for rule in grant.hide if rule.source != BUILT_IN]
-    readable = ["\0".join(("read", *sorted(allowed.patterns))) for allowed in grant.read]
-    return tuple(sorted({*hidden, *readable}))
 
 
 def may_see(reader: Sequence[str], session: Sequence[str]) -> bool:

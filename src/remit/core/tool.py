@@ -5,7 +5,7 @@ import zlib
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from importlib.util import find_spec
-from typing import Any, Literal, overload
+from typing import Any, Literal, Protocol, overload
 
 import msgspec
 from msgspec import Struct
@@ -144,7 +144,7 @@ def hashed_wire_name(tool_id: str, plain: str) -> str:
     return f"{legal[: MAX_WIRE_NAME - 9]}_{zlib.crc32(tool_id.encode()):08x}"
 
 
-class Tool:
+class Tool[**P = ..., R = Any]:
     """A function that a model may call. Make one with `@tool`.
 
     Args:
@@ -163,7 +163,7 @@ class Tool:
 
     def __init__(
         self,
-        function: Function,
+        function: Callable[P, R],
         *,
         name: str | None = None,
         description: str | None = None,
@@ -195,7 +195,7 @@ class Tool:
         self._description = description
         self._parameters = parameters
 
-    def validate(self, function: Function) -> Function:
+    def validate[F: Function](self, function: F) -> F:
         """Decorate a check that runs just before the tool, with the arguments that it names."""
         self.validator = function
         return function
@@ -227,7 +227,7 @@ class Tool:
     def spec(self) -> ToolSpec:
         return ToolSpec(self.name, self.description, self.parameters)
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         """Call the plain function, as in a unit test."""
         return self.function(*args, **kwargs)
 
@@ -247,11 +247,15 @@ def _parse_effects(effects: Iterable[str] | None, tool_id: str) -> frozenset[str
     return declared
 
 
+class _Decorator(Protocol):
+    def __call__[**P, R](self, function: Callable[P, R], /) -> Tool[P, R]: ...
+
+
 @overload
-def tool(function: Function, /, **options: Any) -> Tool: ...
+def tool[**P, R](function: Callable[P, R], /, **options: Any) -> Tool[P, R]: ...
 @overload
-def tool(**options: Any) -> Callable[[Function], Tool]: ...
-def tool(function: Function | None = None, /, **options: Any) -> Tool | Callable[[Function], Tool]:
+def tool(**options: Any) -> _Decorator: ...
+def tool(function: Function | None = None, /, **options: Any) -> Any:
     """Make a `Tool` from a sync or async function. The options are `Tool`'s."""
     if function is None:
         return lambda decorated: Tool(decorated, **options)

@@ -1,14 +1,17 @@
-"""The one gate. It lists a grant's tools, and nothing else runs one."""
+"""The one gate. It decides on each call, runs it and reports it. Nothing else runs a tool."""
 
 import asyncio
+import copy
 import inspect
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import msgspec
 
 from remit.context.extensions import Call, Deny, Plugin
-from remit.context.session import CallContext, Session, current_call
+from remit.context.observer import Observer
+from remit.context.session import CallContext, SessionView, current_call
 from remit.core.calling import call_off_loop
 from remit.core.errors import (
     BadArguments,
@@ -17,14 +20,13 @@ from remit.core.errors import (
     Refusal,
     ToolError,
     describe_error,
-    did_you_mean,
 )
-from remit.core.events import Approval, Refused
+from remit.core.events import Approval, FilesChanged, Refused, ToolFinished, ToolStarted
 from remit.core.messages import Text, ToolCall
 from remit.core.signature import context_parameter
-from remit.core.tool import Tool, ToolResult, ToolSpec, wire_name
+from remit.core.tool import Tool, ToolResult, ToolSpec
 from remit.core.truncate import truncate
-from remit.policy.decisions import Ask, judge
+from remit.policy.decisions import Decision, decide_call, decide_tool
 
 MAX_ARGUMENT_CHARACTERS = 32 << 20
 # A tool that calls `sys.exit`, as argparse does, must not end the host.
@@ -33,11 +35,17 @@ FAILURES = (Exception, SystemExit)
 
 class Gate:
     def __init__(
-        self, session: Session, tools: Sequence[Tool], plugins: Sequence[Plugin] = ()
+        self,
+        session: SessionView,
+        tools: Sequence[Tool],
+        plugins: Sequence[Plugin],
+        make_observers: Callable[[], Sequence[Observer]],
     ) -> None:
         self.session = session
         self.tools = {tool.name: tool for tool in tools if tool.id in session.grant.tools}
         self.plugins = plugins
+        self._make_observers = make_observers
+        self._observers: Sequence[Observer] = ()
         for plugin in plugins:
             if not (plugin.overrides("before_tool_call") or plugin.overrides("after_tool_call")):
                 name = type(plugin).__name__
@@ -57,48 +65,100 @@ class Gate:
         self, name: str, arguments: dict[str, Any] | str, call_id: str = ""
     ) -> ToolResult:
         """Run a call, by wire name or id. A failure or a refusal comes back as a result."""
-        context = CallContext(self.session, call_id)
-        tool = self._find(name)
+        context, tool = CallContext(self.session, call_id), self._find(name)
+        started = ToolStarted(call_id, name[:100], arguments, tool.id if tool else "", "deny")
         token = current_call.set(context)
         try:
-            call, parsed, ask = await self.prepare(name, arguments, context)
-            if ask:
-                await self._approve(call, parsed, ask)
-            await self._validate(call, parsed)
-            result = await self._after_hooks(call, await self._execute(call, parsed))
+            try:
+                started.arguments = given = _decode(arguments)
+                call, parsed, decision = await self._prepare(name, given, context)
+                started.outcome, started.rule = decision.outcome, decision.rule
+                started.source = decision.source
+            except Refusal as refusal:
+                started.rule, started.source = refusal.rule, refusal.source
+                raise
+            finally:
+                self.session.emit(started)
+            result = await self._carry_out(call, parsed, decision)
         except FAILURES as error:
             result = self._shorten(_failure(error, name), tool)
+        except asyncio.CancelledError:
+            if context.changes:
+                self.session.emit(FilesChanged(context.changes))
+            raise
         finally:
             current_call.reset(token)
-        result.tool = tool.id if tool else ""
-        self._count(result)
-        return result
+        result.tool = started.tool
+        return self._report(started, result, context.changes)
 
-    async def prepare(
-        self, name: str, arguments: dict[str, Any] | str, context: CallContext
-    ) -> tuple[Call, dict[str, Any], Ask | None]:
-        """Decide on a call without running it. Raises `Refusal` or `BadArguments`."""
-        tool = self._find(name)
-        if tool is None:
-            raise self._not_granted(name)
-        call = Call(tool, _decode(arguments), context)
-        parsed = tool.arguments.parse(call.arguments)
-        if self.plugins:
-            call = await self._before_hooks(call)
-            parsed = tool.arguments.parse(call.arguments)
-        return call, parsed, judge(tool, parsed, context)
+    async def answer(self, call: ToolCall, work: Callable[[], Awaitable[ToolResult]]) -> ToolResult:
+        started = ToolStarted(call.id, call.name, call.arguments)
+        with suppress(BadArguments):
+            started.arguments = _decode(call.arguments)
+        self.session.emit(started)
+        try:
+            result = await work()
+        except ToolError as error:
+            result = _failure(error, call.name)
+        return self._report(started, result, ())
+
+    async def decide(self, name: str, arguments: dict[str, Any] | str) -> Decision:
+        """Decide as `invoke` would, and run no tool. Raises `ToolError` for a malformed call."""
+        try:
+            return (await self._prepare(name, _decode(arguments), CallContext(self.session, "")))[2]
+        except Refusal as refusal:
+            return Decision.of(refusal)
+
+    async def run_ended(self) -> None:
+        for observer in self._observers:
+            await observer.run_ended()
 
     def _find(self, name: str) -> Tool | None:
         return self.tools.get(name) or next((t for t in self.tools.values() if t.id == name), None)
 
-    def _not_granted(self, name: str) -> Refusal:
-        grant = self.session.grant
-        for tool_id, removal in grant.removed.items():
-            if name in (tool_id, wire_name(tool_id)):
-                return Refusal(f"{name} {removal.reason}", removal.rule, removal.source)
-        hint = did_you_mean(name, self.tools).removesuffix("?")
-        reason = f"the profile '{grant.profile}' has no tool {name[:100]}"
-        return Refusal(f"{reason}.{hint}?" if hint else reason, "tools", grant.source)
+    async def _prepare(
+        self, name: str, arguments: dict[str, Any], context: CallContext
+    ) -> tuple[Call, dict[str, Any], Decision]:
+        """Return the final call, its parsed arguments, and a decision other than "deny"."""
+        grant, tool = self.session.grant, self._find(name)
+        if tool is None:
+            raise decide_tool(grant, name, self.tools).refusal()
+        # A hook may change its arguments in place, and the event holds the caller's.
+        call = Call(tool, copy.deepcopy(arguments) if self.plugins else arguments, context)
+        parsed = tool.arguments.parse(call.arguments)
+        if self.plugins:
+            call = await self._before_hooks(call)
+            parsed = tool.arguments.parse(call.arguments)
+        decision = decide_call(grant, tool, parsed)
+        if decision.outcome == "deny":
+            raise decision.refusal()
+        return call, parsed, decision
+
+    async def _carry_out(
+        self, call: Call, parsed: dict[str, Any], decision: Decision
+    ) -> ToolResult:
+        if decision.outcome == "ask":
+            await self._approve(call, parsed, decision)
+        await self._validate(call, parsed)
+        observers: Sequence[Observer] = ()
+        if decision.changes:
+            observers = self._observers = self._observers or self._make_observers()
+        for observer in observers:
+            await observer.before_change(call)
+        result = await self._execute(call, parsed)
+        for observer in observers:
+            if note := await observer.after_change(call):
+                result.content += (Text(note),)
+        return await self._after_hooks(call, result)
+
+    def _report(
+        self, started: ToolStarted, result: ToolResult, changes: Sequence[str]
+    ) -> ToolResult:
+        session = self.session
+        new = [name for name in dict.fromkeys(changes) if not session.has_changed(name)]
+        outcome = result.content, result.details, result.is_error, result.refusal
+        session.emit(ToolFinished(started.call_id, started.name, *outcome, new, started.tool))
+        return result
 
     async def _before_hooks(self, call: Call) -> Call:
         for plugin in self.plugins:
@@ -117,7 +177,7 @@ class Gate:
                 raise Refusal(reason, "before_tool_call", source)
         return call
 
-    async def _approve(self, call: Call, parsed: dict[str, Any], ask: Ask) -> None:
+    async def _approve(self, call: Call, parsed: dict[str, Any], ask: Decision) -> None:
         tool, context = call.tool, call.context
         preview = ask.preview
         if tool.preview and self.session.approver:
@@ -179,14 +239,6 @@ class Gate:
             short = truncate(text, limit, tool.more) if tool else truncate(text, limit)
             result.content = (Text(short), *images)
         return result
-
-    def _count(self, result: ToolResult) -> None:
-        receipt = self.session.receipt
-        receipt.calls += 1
-        if result.refusal:
-            receipt.refusals.append(result.refusal)
-        elif result.tool:
-            receipt.tools[result.tool] = receipt.tools.get(result.tool, 0) + 1
 
 
 def _decode(arguments: dict[str, Any] | str) -> dict[str, Any]:

@@ -3,7 +3,8 @@
 import time
 from collections.abc import Sequence
 
-from remit.policy.grant import Allowlist, Grant
+from remit.policy.grant import Grant
+from remit.policy.limits import Allowlist
 
 
 def base_prompt(grant: Grant, works_on_files: bool) -> str:

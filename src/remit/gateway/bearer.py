@@ -12,8 +12,9 @@ from starlette.datastructures import Headers
 from starlette.responses import PlainTextResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from remit.app.wiring import LOCAL_USER, ProfileLike
+from remit.app.project import ProfileLike
 from remit.core.errors import ConfigError, RemitError
+from remit.core.store import LOCAL_USER
 from remit.mcp_client.config import TOKEN_VARIABLE
 
 if TYPE_CHECKING:

@@ -14,23 +14,21 @@ from mcp.shared.exceptions import MCPError
 from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 from msgspec import Struct
 
-from remit.app.tracing import tracing
-from remit.app.wiring import LOCAL_USER, App, ProfileLike
-from remit.context.session import Session
+from remit.app.project import ProfileLike
+from remit.app.wiring import App
 from remit.core.errors import Refusal, RemitError
 from remit.core.events import (
     Approval,
     Event,
     Notice,
     Question,
-    Receipt,
-    ToolFinished,
     ToolProgress,
-    ToolStarted,
 )
 from remit.core.messages import ToolCall
-from remit.core.protocols import Answer, Approver, Menu, Model
+from remit.core.protocols import Answer, Approver, Model
+from remit.core.store import LOCAL_USER
 from remit.core.tool import ToolResult, to_json
+from remit.engine.session import Session
 from remit.gateway import content
 from remit.mcp_client.tools import ServerProgress
 
@@ -70,7 +68,6 @@ class _Call:
 
 
 class Handlers:
-    _menu: Menu
     _session: Session
     listing: list[dict[str, Any]]
     instructions: str
@@ -91,16 +88,16 @@ class Handlers:
         approver = options.approver or handlers._approve
         async with app.open(
             profile, user=user, approver=approver, asker=handlers._answer, emit=handlers._emit
-        ) as opened:
-            for warning in (*app.warnings, *opened.resolved.warnings):
+        ) as session:
+            for warning in session.warnings:
                 logger.warning("%s", warning)
             # A client may abandon a question without a word, and that must hold up no other.
-            opened.session.asking = nullcontext()
-            opened.model = app.model(options.model) if options.model else None
-            handlers._menu, handlers._session = opened.menu, opened.session
-            handlers.listing = content.listing(opened.menu)
-            handlers.instructions = await opened.instructions()
-            with tracing(opened.session):
+            session.asking = nullcontext()
+            session.model = app.model(options.model) if options.model else None
+            handlers._session = session
+            handlers.listing = content.listing(session.menu)
+            handlers.instructions = await session.instructions()
+            async with session.running():
                 try:
                     yield handlers
                 finally:
@@ -143,20 +140,11 @@ class Handlers:
         return call
 
     async def _run(self, call: ToolCall) -> ToolResult:
-        session, result = self._session, ToolResult(is_error=True)
-        if len(self._calls) == 1:
-            # Nobody reads it, and it would grow for as long as the session lasts.
-            session.receipt = Receipt()
-        session.emit(ToolStarted(call.id, call.name, call.arguments))
         try:
-            with self._options.slot(session.user):
-                result = await self._menu.call(call)
+            with self._options.slot(self._session.user):
+                return await self._session.menu.call(call)
         except RemitError as error:
-            result = ToolResult(str(error), is_error=True)
-        finally:
-            outcome = result.content, result.details, result.is_error, result.refusal
-            session.emit(ToolFinished(call.id, call.name, *outcome))
-        return result
+            return ToolResult(str(error), is_error=True)
 
     def _park(self, call: _Call, ask: _Ask) -> dict[str, Any]:
         state = secrets.token_urlsafe(24)

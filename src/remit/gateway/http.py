@@ -9,7 +9,8 @@ from mcp.server.auth.provider import AccessToken
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 from starlette.types import Receive, Scope, Send
 
-from remit.app.wiring import App, ProfileLike
+from remit.app.project import ProfileLike
+from remit.app.wiring import App
 from remit.core.errors import RemitError
 from remit.gateway.handlers import GatewayOptions, Handlers, Request, logger
 from remit.gateway.protocol import make_server

@@ -3,13 +3,13 @@
 import asyncio
 import os
 import signal
-from asyncio.subprocess import DEVNULL, PIPE, Process
+from asyncio.subprocess import DEVNULL, PIPE
 from contextlib import suppress
 
 import psutil
 
 from remit.core.errors import ToolError
-from remit.core.protocols import Sandbox
+from remit.core.protocols import Process, Sandbox
 from remit.mcp_client.config import ANCESTORS, Server
 
 # A server gets these, and no key is among them.

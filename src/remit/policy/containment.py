@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from remit.core.patterns import covers, wildcard
-from remit.policy.grant import Allowlist
+from remit.policy.limits import Allowlist
 
 type Contains = Callable[[str, str], bool]
 

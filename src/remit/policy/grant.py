@@ -1,51 +1,15 @@
 """The `Grant`: all that one agent may do, resolved once. It is immutable and goes into JSON."""
 
-import unicodedata
+import os
 from collections.abc import Callable
 
-from msgspec import Struct
+from msgspec import Struct, field
 
-from remit.core.errors import Refusal
+from remit.core.errors import Refusal, ToolError
 from remit.core.patterns import covers, host_matches
-
-# These hold an agent's limits, or code that later runs outside any sandbox.
-PROTECTED = (
-    "**/.remit",
-    "**/.agents",
-    "**/.claude",
-    "**/.codex",
-    "**/.cursor",
-    "**/.gemini",
-    "**/.gptme",
-    "**/.opencode",
-    "**/.github/agents",
-    "**/.mcp.json",
-    "**/.vscode/mcp.json",
-    "**/.gitconfig",
-    "**/.git/**/hooks",
-    "**/.git/**/config",
-    "**/.git/**/config.worktree",
-    "**/.git/**/commondir",
-)
-# Each has a plain name after its `**`, which rules out most paths at once.
-_PROTECTED = [pattern.split("/") for pattern in PROTECTED]
-BUILT_IN = "built into Remit"
-
-
-class Rule(Struct, frozen=True):
-    """One pattern, and where it was written (`reviewer.md:5`)."""
-
-    pattern: str
-    source: str
-
-
-class Allowlist(Struct, frozen=True):
-    """One profile's list. A grant holds several, and every one must allow a thing."""
-
-    patterns: tuple[str, ...]
-    source: str
-    # For commands: what the list does not name needs approval, in place of being refused.
-    asks: bool = False
+from remit.policy.limits import BUILT_IN, WORKSPACE_ONLY, Allowlist, Limits, Rule
+from remit.policy.paths import fold, split
+from remit.policy.protected import is_protected
 
 
 class Removal(Struct, frozen=True):
@@ -56,8 +20,8 @@ class Removal(Struct, frozen=True):
     source: str
 
 
-class Grant(Struct, frozen=True, kw_only=True):
-    """Path patterns are absolute, or relative to `workspace`; see `patterns.covers`."""
+class Grant(Limits, frozen=True, kw_only=True):
+    """An agent's limits, with its tools and its workspace. `granting` makes and narrows one."""
 
     profile: str
     source: str = ""
@@ -66,35 +30,15 @@ class Grant(Struct, frozen=True, kw_only=True):
     # Absolute, with no symlinks.
     workspace: str
     # Granted tool ids in catalogue order, each with the pattern that granted it.
-    tools: dict[str, Rule] = {}
+    tools: dict[str, Rule] = field(default_factory=dict)
     # Tools that the profile lists but cannot have.
-    removed: dict[str, Removal] = {}
-    deny: tuple[Rule, ...] = ()
+    removed: dict[str, Removal] = field(default_factory=dict)
 
-    # Each holds where it was written, and is empty when the rule is off.
-    read_only: str = ""
-    no_network: str = ""
-    confirm_writes: str = ""
+    # Where limits say nothing, a grant has these defaults.
+    read: tuple[Allowlist, ...] = (WORKSPACE_ONLY,)
+    write: tuple[Allowlist, ...] = (WORKSPACE_ONLY,)
     unconfined: str = ""
-
-    read: tuple[Allowlist, ...] = (Allowlist((".",), BUILT_IN),)
-    # A path is writable only if it is readable too.
-    write: tuple[Allowlist, ...] = (Allowlist((".",), BUILT_IN),)
-    hide: tuple[Rule, ...] = ()
-    # Readable but never writable, on top of `PROTECTED`.
-    protect: tuple[Rule, ...] = ()
-    # Where a profile set `paths`; empty when only the defaults apply.
-    paths_limited: str = ""
-
-    # No allowlist means any host.
-    hosts: tuple[Allowlist, ...] = ()
-    # No allowlist means none.
     private_hosts: tuple[Allowlist, ...] = ()
-
-    # No allowlist means any command.
-    commands_allow: tuple[Allowlist, ...] = ()
-    commands_ask: tuple[Rule, ...] = ()
-    commands_deny: tuple[Rule, ...] = ()
 
     delegates: tuple[Rule, ...] = ()
     # 0 for the main agent, 1 for its children, and so on.
@@ -103,9 +47,6 @@ class Grant(Struct, frozen=True, kw_only=True):
     # `read_only`, and `origin` is the real one, which they may only read.
     throwaway: bool = False
     origin: str = ""
-    # Other users' folders, which no link from the workspace to a virtual environment or a
-    # repository may open.
-    apart: tuple[str, ...] = ()
 
     @property
     def project(self) -> str:
@@ -113,10 +54,17 @@ class Grant(Struct, frozen=True, kw_only=True):
         return self.origin or self.workspace
 
     @property
-    def commands_limited(self) -> str:
-        """Where a profile set `commands`; empty when none did."""
-        rules = self.commands_allow or self.commands_deny or self.commands_ask
-        return rules[0].source if rules else ""
+    def runs_unconfined(self) -> bool:
+        return bool(self.unconfined) and not self.sandbox_rules
+
+    def real_path(self, path: str | os.PathLike[str]) -> str:
+        """Resolve a path as a tool was given it, symlinks included."""
+        if "\0" in os.fspath(path):
+            raise ToolError("A path cannot hold a NUL character.")
+        return os.path.realpath(os.path.join(self.workspace, os.path.expanduser(path)))
+
+    def hides(self, real_path: str) -> bool:
+        return self._forbidding(self.hide, real_path) is not None
 
     def absolute(self, pattern: str) -> str:
         if pattern == ".":
@@ -137,15 +85,13 @@ class Grant(Struct, frozen=True, kw_only=True):
         self._check_within(self.write, real_path, "write")
         self.check_read(real_path)
         if source := self.protected_by(real_path):
-            why = "configures agents or git" if source == BUILT_IN else "is protected"
+            why = "configures agents or git" if is_protected(name) else "is protected"
             raise Refusal(f"{name} {why}", "protected files", source)
 
     def protected_by(self, real_path: str) -> str:
         """Return the source of the rule that protects a path, or nothing."""
         # A workspace may itself lie in such a folder, as other agents' worktrees do.
-        names = _split(fold(self.relative(real_path)))
-        # A `.git` file points git at another folder's hooks and config.
-        if names[-1:] == [".git"] or any(p[1] in names and covers(p, names) for p in _PROTECTED):
+        if is_protected(self.relative(real_path)):
             return BUILT_IN
         rule = self._forbidding(self.protect, real_path)
         return (rule.source or "the profile") if rule else ""
@@ -193,7 +139,7 @@ class Grant(Struct, frozen=True, kw_only=True):
             path = path[len(root) :]
         elif "*" not in pattern:
             return (path + "/").startswith(pattern.rstrip("/") + "/")
-        return covers(_split(pattern), _split(path))
+        return covers(split(pattern), split(path))
 
 
 def passes(check: Callable[[str], None], path: str) -> bool:
@@ -203,12 +149,3 @@ def passes(check: Callable[[str], None], path: str) -> bool:
     except Refusal:
         return False
     return True
-
-
-def _split(path: str) -> list[str]:
-    return [name for name in path.split("/") if name not in ("", ".")]
-
-
-def fold(path: str) -> str:
-    """Some file systems ignore case and Unicode form, so what forbids must ignore them too."""
-    return path.lower() if path.isascii() else unicodedata.normalize("NFC", path).casefold()

@@ -4,8 +4,9 @@ import re
 from collections.abc import Collection, Iterable
 from itertools import compress
 
-from remit.core.errors import Refusal
-from remit.policy.grant import PROTECTED, Grant, fold, passes
+from remit.policy.grant import Grant, passes
+from remit.policy.paths import fold
+from remit.policy.protected import PROTECTED
 
 
 class _Suspects:
@@ -42,14 +43,7 @@ class Hidden:
     def among(self, prefix: str, names: Collection[str]) -> set[str]:
         """Return the hidden names. With `prefix` before it, each is an absolute path."""
         suspects = self._suspects.among(prefix, names)
-        return {name for name in suspects if self._is_hidden(prefix + name)}
-
-    def _is_hidden(self, path: str) -> bool:
-        try:
-            self._grant.check_read(path)
-        except Refusal as refusal:
-            return refusal.rule == "paths.hide"
-        return False
+        return {name for name in suspects if self._grant.hides(prefix + name)}
 
 
 def maybe_unwritable(grant: Grant, folder: str, names: Collection[str]) -> Iterable[str]:

@@ -1,103 +1,84 @@
-"""Gather a profile's limits, and its parent agent's, into a `Grant` that has no tools yet."""
+"""A profile's fields as `Limits`."""
 
-import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from functools import reduce
 
-from msgspec.structs import replace
-
-from remit.policy.grant import BUILT_IN, Allowlist, Grant, Rule
+from remit.policy.limits import WORKSPACE_ONLY, Allowlist, Limits, Rule, meet
+from remit.policy.paths import allowed_path, hidden_paths
+from remit.policy.protected import implicit_rules
 from remit.profiles.profile import Profile
-from remit.profiles.selection import deny_rules, rules_of
+from remit.profiles.selection import rules_of
 
-WORKSPACE = Allowlist((".",), BUILT_IN)
-# The source of the rule that protects each profile's file.
-OWN_FILE = "the profile's own file"
-type Lists = tuple[Allowlist, ...]
+# What a profile has for each of these fields if it does not set it.
+_DEFAULTS = Limits(read=(WORKSPACE_ONLY,), write=(WORKSPACE_ONLY,), unconfined="", private_hosts=())
+_DEFAULTED = ("read", "write", "unconfined", "private_hosts")
 
 
-def gather_limits(
-    profile: Profile, workspace: str, parent: Grant | None, warnings: list[str]
-) -> Grant:
-    lineage = profile.lineage()
+def profile_limits(profile: Profile, workspace: str, warnings: list[str]) -> Limits:
+    limits = _stated(profile, workspace)
+    if untrusted := [each.source for each in profile.lineage() if not each.origin.trusted]:
+        return meet(limits, _untrusted(limits, untrusted[0], warnings))
+    return limits
+
+
+def _stated(profile: Profile, workspace: str) -> Limits:
+    """The meet of the profile's own limits and those of all that it extends."""
+    own = _own(profile, workspace)
+    parents = [_stated(parent, workspace) for parent in profile.parents]
+    # A parent that says nothing has the default, which another parent cannot widen.
+    defaults = {
+        field: getattr(_DEFAULTS, field)
+        for field in _DEFAULTED
+        if not _states(own, field) and len({_states(each, field) for each in parents}) == 2
+    }
+    return reduce(meet, [*parents, own, Limits(**defaults)])
+
+
+def _states(limits: Limits, field: str) -> bool:
+    return bool(getattr(limits, field) != getattr(Limits(), field))
+
+
+def _own(profile: Profile, workspace: str) -> Limits:
+    where = profile.origin.where
 
     def behavior(rule: str) -> str:
-        having = (each for each in lineage if getattr(each.behavior, rule))
-        return next((each.origin.where(f"behavior.{rule}") for each in having), "")
+        return where(f"behavior.{rule}") if getattr(profile.behavior, rule) else ""
 
-    def rules(key: str, patterns: Callable[[Profile], Sequence[str]]) -> tuple[Rule, ...]:
-        return tuple(rule for each in lineage for rule in rules_of(each, key, patterns(each)))
+    def allowlist(key: str, patterns: Sequence[str] | None) -> tuple[Allowlist, ...]:
+        return () if patterns is None else (Allowlist(tuple(patterns), where(key)),)
 
-    def paths(access: str) -> Lists:
-        found = _lists(profile, f"paths.{access}", lambda each: _paths(each, access), (WORKSPACE,))
-        return tuple(
-            Allowlist(tuple(_allowed_path(p, workspace) for p in each.patterns), each.source)
-            for each in found
-        )
+    def allowed_paths(access: str) -> tuple[Allowlist, ...]:
+        given = _paths(profile, access)
+        return allowlist(f"paths.{access}", given and [allowed_path(p, workspace) for p in given])
 
-    read, write = paths("read"), paths("write")
-    hide = tuple(
-        Rule(form, rule.source)
-        for rule in rules("paths.hide", lambda each: each.paths.hide)
-        for form in hidden_paths(rule.pattern, workspace)
-    )
+    def forbidden_paths(key: str, patterns: Sequence[str]) -> tuple[Rule, ...]:
+        rules = rules_of(profile, key, patterns)
+        return tuple(Rule(f, r.source) for r in rules for f in hidden_paths(r.pattern, workspace))
+
+    read, write = allowed_paths("read"), allowed_paths("write")
+    hide = forbidden_paths("paths.hide", profile.paths.hide)
     # Being allowed to read everything is no limit.
     narrowing: list[Allowlist | Rule] = [*hide, *write, *(r for r in read if "/" not in r.patterns)]
-    grant = Grant(
-        profile=profile.name,
-        source=profile.source,
-        trusted=all(each.origin.trusted for each in lineage),
-        workspace=workspace,
-        deny=tuple(deny_rules(profile)),
+    files = [] if profile.origin.scope in ("python", "builtin") else [profile.source]
+    unconfined = where("unconfined") if profile.unconfined else ""
+    return Limits(
+        deny=tuple(rules_of(profile, "deny", profile.deny)),
         read_only=behavior("read_only"),
         no_network=behavior("no_network"),
         confirm_writes=behavior("confirm_writes"),
-        unconfined=_unconfined(profile),
-        read=read or (() if parent else (WORKSPACE,)),
-        write=write or (() if parent else (WORKSPACE,)),
+        read=read,
+        write=write,
         hide=hide,
-        protect=tuple(
-            Rule(form, OWN_FILE)
-            for each in lineage
-            if each.origin.scope not in ("python", "builtin")
-            for form in hidden_paths(each.source, workspace)
-        ),
+        protect=implicit_rules(files, workspace, "the profile's own file")
+        + forbidden_paths("paths.protect", profile.paths.protect),
         paths_limited=narrowing[0].source if narrowing else "",
-        hosts=_lists(profile, "hosts", lambda each: each.hosts),
-        private_hosts=_lists(
-            profile, "private_hosts", lambda each: each.private_hosts, (Allowlist((), BUILT_IN),)
-        ),
-        commands_allow=tuple(filter(None, map(_allowed_commands, lineage))),
-        commands_ask=rules("commands.ask", _asked_commands),
-        commands_deny=rules("commands.deny", lambda each: each.commands.deny),
-        delegates=rules("delegates", lambda each: each.delegates),
+        hosts=allowlist("hosts", profile.hosts),
+        commands_allow=tuple(filter(None, [_allowed_commands(profile)])),
+        commands_ask=tuple(rules_of(profile, "commands.ask", _asked_commands(profile))),
+        commands_deny=tuple(rules_of(profile, "commands.deny", profile.commands.deny)),
+        unconfined=None if profile.unconfined is None else unconfined,
+        private_hosts=allowlist("private_hosts", profile.private_hosts) or None,
     )
-    if untrusted := [each.source for each in lineage if not each.origin.trusted]:
-        grant = _within_defaults(grant, untrusted[0], warnings)
-    if parent:
-        grant = _below(grant, parent)
-    bound = grant.read_only or grant.no_network or grant.paths_limited or grant.hosts
-    if grant.unconfined and bound:
-        warnings.append(
-            f"{grant.unconfined}: commands stay in the sandbox, since only it can hold read_only, "
-            "no_network, paths and hosts."
-        )
-        grant = replace(grant, unconfined="")
-    return grant
-
-
-def _lists(
-    profile: Profile,
-    key: str,
-    own: Callable[[Profile], Sequence[str] | None],
-    default: Lists = (),
-) -> Lists:
-    """Collect the lineage's allowlists, all of which must allow a thing."""
-    inherited = [_lists(parent, key, own, default) for parent in profile.parents]
-    found = tuple(dict.fromkeys(each for lists in inherited for each in lists))
-    if (patterns := own(profile)) is not None:
-        return (*found, Allowlist(tuple(patterns), profile.origin.where(key)))
-    # A parent that says nothing has the default, which another parent cannot widen.
-    return found if all(inherited) or not found else found + default
 
 
 def _paths(profile: Profile, access: str) -> Sequence[str] | None:
@@ -131,75 +112,15 @@ def _asked_commands(profile: Profile) -> Sequence[str]:
     return [pattern for pattern in commands.ask if pattern != "*" or not listed]
 
 
-def _unconfined(profile: Profile) -> str:
-    if profile.unconfined is not None:
-        return profile.origin.where("unconfined") if profile.unconfined else ""
-    return _unconfined(profile.parents[0]) if len(profile.parents) == 1 else ""
-
-
-def _allowed_path(pattern: str, workspace: str) -> str:
-    """Symlinks in the workspace are not followed, since an agent could have made them."""
-    path = _relative(_absolute(pattern, workspace), workspace)
-    return _relative(os.path.realpath(path), workspace) if path.startswith("/") else path
-
-
-def hidden_paths(pattern: str, workspace: str) -> list[str]:
-    """A bare name is hidden at any depth, as in `.gitignore`, and so is a symlink's target."""
-    path = _absolute(pattern, workspace)
-    forms = [_relative(path, workspace), _relative(os.path.realpath(path), workspace)]
-    if "/" not in pattern.rstrip("/") and pattern.rstrip("/") not in ("", ".", "..", "~"):
-        forms = [f"**/{forms[0]}", *(form for form in forms if form != forms[0])]
-    return list(dict.fromkeys(forms))
-
-
-def _absolute(pattern: str, workspace: str) -> str:
-    return os.path.normpath(os.path.join(workspace, os.path.expanduser(pattern)))
-
-
-def _relative(path: str, workspace: str) -> str:
-    return "." if path == workspace != "/" else path.removeprefix(f"{workspace}/")
-
-
-def _within_defaults(grant: Grant, source: str, warnings: list[str]) -> Grant:
+def _untrusted(asked: Limits, source: str, warnings: list[str]) -> Limits:
     """An untrusted file may narrow the defaults, and never widen them."""
-    outside = any(p.startswith("/") for each in grant.read + grant.write for p in each.patterns)
-    asked = {
-        "unconfined": grant.unconfined,
-        "private_hosts": any(each.patterns for each in grant.private_hosts),
+    outside = any(p.startswith("/") for each in asked.read + asked.write for p in each.patterns)
+    wider = {
+        "unconfined": asked.unconfined,
+        "private_hosts": any(each.patterns for each in asked.private_hosts or ()),
         "paths outside the workspace": outside,
     }
-    if not (wider := [name for name, present in asked.items() if present]):
-        return grant
-    warnings.append(f"{source} gets no {' and no '.join(wider)} until you run `remit trust`.")
+    if names := [name for name, present in wider.items() if present]:
+        warnings.append(f"{source} gets no {' and no '.join(names)} until you run `remit trust`.")
     fence = (Allowlist((".",), f"{source} is untrusted; see `remit trust`"),) if outside else ()
-    return replace(
-        grant, unconfined="", private_hosts=(), read=grant.read + fence, write=grant.write + fence
-    )
-
-
-def _below(child: Grant, parent: Grant) -> Grant:
-    """Bind a child by every limit of its parent."""
-    both_private = child.private_hosts and parent.private_hosts
-    return replace(
-        child,
-        deny=parent.deny + child.deny,
-        read_only=parent.read_only or child.read_only,
-        no_network=parent.no_network or child.no_network,
-        confirm_writes=parent.confirm_writes or child.confirm_writes,
-        unconfined=parent.unconfined and child.unconfined,
-        read=parent.read + child.read,
-        write=parent.write + child.write,
-        hide=parent.hide + child.hide,
-        protect=parent.protect + child.protect,
-        paths_limited=parent.paths_limited or child.paths_limited,
-        hosts=parent.hosts + child.hosts,
-        private_hosts=parent.private_hosts + child.private_hosts if both_private else (),
-        commands_allow=parent.commands_allow + child.commands_allow,
-        commands_ask=parent.commands_ask + child.commands_ask,
-        commands_deny=parent.commands_deny + child.commands_deny,
-        depth=parent.depth + 1,
-        # What a writing parent leaves in its copy comes back as a patch.
-        throwaway=parent.throwaway and bool(parent.read_only or not child.read_only),
-        origin=parent.origin,
-        apart=parent.apart,
-    )
+    return Limits(unconfined="", private_hosts=(), read=fence, write=fence)

@@ -1,13 +1,13 @@
 """Resolve a profile, the tool catalogue and the parent's grant into one `Grant`."""
 
 import re
-from collections.abc import Callable, Iterator
-
-from msgspec.structs import replace
+from collections.abc import Callable
 
 from remit.core.tool import Tool
-from remit.policy.grant import Grant, Removal, Rule
-from remit.profiles.limits import gather_limits, hidden_paths
+from remit.policy.grant import Grant
+from remit.policy.granting import make_grant, narrow, with_tools
+from remit.policy.limits import Limits, Rule
+from remit.profiles.limits import profile_limits
 from remit.profiles.profile import Profile
 from remit.profiles.selection import (
     Names,
@@ -31,35 +31,45 @@ def resolve(
     load: Callable[[str], Tool],
     workspace: str,
     parent: Grant | None = None,
+    host: Limits | None = None,
 ) -> tuple[Grant, list[str]]:
     """Return the grant and its warnings. `load` is called only for tools that the profile lists."""
     warnings = [warning for each in profile.lineage() for warning in each.warnings]
-    grant = gather_limits(profile, workspace, parent, warnings)
-    grant = replace(grant, protect=(*grant.protect, *_protected(profile, workspace)))
+    grant = grant_without_tools(profile, workspace, parent, host, warnings)
     listed = _listed(profile, names, warnings)
     denied = denied_tools(grant.deny, names, warnings)
-    capped_by = parent if parent and not _is_delegated(profile, grant, parent) else None
-    tools: dict[str, Rule] = {}
-    removed: dict[str, Removal] = {}
-    for tool_id in filter(listed.__contains__, names):
-        if rule := denied.get(tool_id):
-            removed[tool_id] = Removal(f"is denied by `{rule.pattern}`", "deny", rule.source)
-        elif removal := next(_removals(load(tool_id), grant, capped_by), None):
-            removed[tool_id] = removal
-        else:
-            tools[tool_id] = listed[tool_id]
-    delegates = grant.delegates
-    if capped_by:
-        # Otherwise any agent could reach more tools through a child that has delegates.
-        inherited = {rule.pattern for rule in capped_by.delegates}
-        delegates = tuple(rule for rule in delegates if rule.pattern in inherited)
-    return replace(grant, tools=tools, removed=removed, delegates=delegates), warnings
+    in_order = [tool_id for tool_id in names if tool_id in listed]
+    grant = with_tools(
+        grant,
+        ((load(tool_id), listed[tool_id]) for tool_id in in_order if tool_id not in denied),
+        {tool_id: denied[tool_id] for tool_id in in_order if tool_id in denied},
+        parent if parent and not _is_delegated(profile, grant, parent) else None,
+    )
+    return grant, warnings
 
 
-def _protected(profile: Profile, workspace: str) -> Iterator[Rule]:
-    for each in profile.lineage():
-        for rule in rules_of(each, "paths.protect", each.paths.protect):
-            yield from (Rule(form, rule.source) for form in hidden_paths(rule.pattern, workspace))
+def grant_without_tools(
+    profile: Profile, workspace: str, parent: Grant | None, host: Limits | None, warnings: list[str]
+) -> Grant:
+    """`host` holds the limits that this machine puts on every agent."""
+    lineage = profile.lineage()
+    limits = profile_limits(profile, workspace, warnings)
+    grant = make_grant(
+        limits,
+        workspace,
+        parent,
+        profile=profile.name,
+        source=profile.source,
+        trusted=all(each.origin.trusted for each in lineage),
+        delegates=tuple(r for each in lineage for r in rules_of(each, "delegates", each.delegates)),
+    )
+    grant = narrow(grant, host) if host else grant
+    if limits.unconfined and grant.sandbox_rules:
+        warnings.append(
+            f"{limits.unconfined}: commands stay in the sandbox, since only it can hold read_only, "
+            "no_network, paths and hosts."
+        )
+    return grant
 
 
 def _is_delegated(profile: Profile, child: Grant, parent: Grant) -> bool:
@@ -102,21 +112,3 @@ def _listed(profile: Profile, names: Names, warnings: list[str]) -> dict[str, Ru
 
 def _dead(rule: Rule, names: Names) -> str:
     return f"{rule.source}: `{rule.pattern}` matches no tool.{suggestion(rule.pattern, names)}"
-
-
-def _removals(tool: Tool, grant: Grant, capped_by: Grant | None) -> Iterator[Removal]:
-    if grant.read_only and "write" in tool.effects:
-        yield Removal("can write", "read_only", grant.read_only)
-    if grant.no_network and "network" in tool.effects:
-        yield Removal("uses the network", "no_network", grant.no_network)
-    limits = {
-        "paths": grant.paths_limited,
-        "hosts": grant.hosts[0].source if grant.hosts else "",
-        "commands": grant.commands_limited,
-    }
-    for limit in sorted(tool.escapes):
-        if limits[limit]:
-            yield Removal(f"cannot be held to `{limit}`", limit, limits[limit])
-    if capped_by and tool.id not in capped_by.tools:
-        reason = f"is not among the tools of the parent, '{capped_by.profile}'"
-        yield Removal(reason, "delegates", capped_by.source)

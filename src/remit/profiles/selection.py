@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 
 from remit.core.patterns import wildcard
 from remit.core.tool import Tool, wire_name
-from remit.policy.grant import Rule
+from remit.policy.limits import Rule
 from remit.profiles.dialects.names import CLAUDE
 from remit.profiles.profile import Profile
 from remit.profiles.typos import one_slip_apart
@@ -39,10 +39,6 @@ def allow_rules(profile: Profile) -> list[Rule]:
         return [Rule("*", profile.source)]
     inherited = [rule for parent in profile.parents for rule in allow_rules(parent)]
     return inherited + rules_of(profile, "tools", profile.tools or ()) + bundled
-
-
-def deny_rules(profile: Profile) -> list[Rule]:
-    return [rule for each in profile.lineage() for rule in rules_of(each, "deny", each.deny)]
 
 
 def rules_of(profile: Profile, key: str, patterns: Iterable[str]) -> list[Rule]:

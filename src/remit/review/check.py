@@ -8,15 +8,14 @@ from typing import Literal
 
 from msgspec import Struct
 
-from remit.app.resolver import Resolved
 from remit.core.errors import ConfigError
 from remit.core.tool import Tool
-from remit.policy.grant import BUILT_IN
 from remit.profiles.document import SUFFIXES
 from remit.profiles.files import read_config_file
 from remit.profiles.library import AGENT_KEY
 from remit.profiles.places import TESTS_SUFFIXES, Place
 from remit.profiles.profile import Profile
+from remit.profiles.resolved import Resolved
 from remit.profiles.selection import rules_of, select, suggestion
 from remit.review.dry_run import DryRun
 from remit.review.expectations import read_expectations
@@ -157,7 +156,7 @@ def _risks(dry_run: DryRun, resolved: Resolved) -> Iterator[str]:
         )
     for allowed in grant.write if not grant.read_only else ():
         wide = [p for p in allowed.patterns if p in ("/", os.path.expanduser("~"))]
-        if wide and allowed.source != BUILT_IN and writers:
+        if wide and not allowed.implicit and writers:
             yield f"{allowed.source}: it may write all of {wide[0]}, start-up files included."
 
 

@@ -5,7 +5,6 @@ from typing import Literal
 
 from msgspec import Struct
 
-from remit.app.resolver import Resolved
 from remit.core.patterns import wildcard
 from remit.core.tokens import spec_tokens
 from remit.policy.containment import (
@@ -16,9 +15,10 @@ from remit.policy.containment import (
     is_covered,
     path_contains,
 )
-from remit.policy.grant import BUILT_IN, Allowlist, Grant, Rule
-from remit.profiles.limits import OWN_FILE
+from remit.policy.grant import Grant
+from remit.policy.limits import Allowlist, Rule
 from remit.profiles.profile import Profile
+from remit.profiles.resolved import Resolved
 from remit.profiles.selection import Names, allow_rules, select
 from remit.review.dry_run import DryRun, Route
 
@@ -178,5 +178,5 @@ def _lifted(
     key: str, old: Sequence[Rule], new: Sequence[Rule], contains: Contains
 ) -> Iterator[tuple[str, str]]:
     kept = [rule.pattern for rule in new]
-    written = dict.fromkeys(rule.pattern for rule in old if rule.source not in (BUILT_IN, OWN_FILE))
+    written = dict.fromkeys(rule.pattern for rule in old if not rule.implicit)
     yield from ((key, pattern) for pattern in written if not is_covered(pattern, kept, contains))

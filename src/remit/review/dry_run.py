@@ -8,15 +8,14 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, NoReturn
 
-from remit.app.machine import guard_own_files
-from remit.app.resolver import Resolved
-from remit.app.wiring import App
 from remit.core.errors import ConfigError, RemitError
 from remit.core.tool import Tool
 from remit.policy.grant import Grant
 from remit.profiles.library import Library
 from remit.profiles.profile import Profile
 from remit.profiles.resolve import resolve
+from remit.profiles.resolved import Resolved
+from remit.review.project import ReviewedProject
 from remit.tools.catalogue import Catalogue, not_replaced
 
 # A chain of delegates, from the first one down.
@@ -30,7 +29,7 @@ class TrustingLibrary(Library):
 
 
 class DryRun:
-    def __init__(self, app: App, library: Library | None = None) -> None:
+    def __init__(self, app: ReviewedProject, library: Library | None = None) -> None:
         self.app = app
         python = app.extensions.profiles
         self.library = library or TrustingLibrary(app.workspace, app.settings.folders, python)
@@ -51,8 +50,8 @@ class DryRun:
         """The result has no hooks and no capabilities, since those are code."""
         app, catalogue = self.app, self.catalogue(profile)
         workspace = str(app.workspace)
-        grant, warnings = resolve(profile, catalogue.names, catalogue.load, workspace, parent)
-        grant = guard_own_files(grant, app.settings, app.mcp_files)
+        host = app.host_limits(workspace)
+        grant, warnings = resolve(profile, catalogue.names, catalogue.load, workspace, parent, host)
         tools = [catalogue.load(tool_id) for tool_id in grant.tools]
         return Resolved(profile, grant, tools, [], [], [], [], list(dict.fromkeys(warnings)))
 
@@ -91,9 +90,9 @@ class DryRun:
         from remit.mcp_client.tools import make_tools
 
         tools: list[Tool] = []
-        for name in self.app.upstream.servers:
+        for name in self.app.mcp_servers.servers:
             try:
-                server = self.app.upstream.server(name)
+                server = self.app.mcp_servers.server(name)
                 listed = CatalogueFile(server, self.app.settings.folders.cache).read()
             except RemitError:
                 listed = None

@@ -7,11 +7,10 @@ from typing import Any, Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
-from remit.context.session import CallContext
-from remit.core.errors import BadArguments, ConfigError, Refusal, ToolError, did_you_mean
-from remit.core.messages import ToolCall
+from remit.core.errors import BadArguments, ConfigError, ToolError, did_you_mean
 from remit.core.tool import to_json
 from remit.engine.gate import Gate
+from remit.policy.decisions import decide_tool
 from remit.profiles.files import decode, read_config_file
 from remit.profiles.places import TESTS_SUFFIXES
 from remit.profiles.profile import Profile, file_stem
@@ -21,6 +20,7 @@ from remit.review.dry_run import DryRun
 
 Verdict = Literal["may_call", "asks", "is_refused"]
 VERDICTS: tuple[Verdict, ...] = ("may_call", "asks", "is_refused")
+_VERDICT_OF = dict(zip(("allow", "ask", "deny"), VERDICTS, strict=True))
 
 
 class Expectation(Struct, frozen=True):
@@ -87,9 +87,9 @@ async def run_expectations(
         app.warnings.append("Plugins' hooks were not run. --hooks runs them.")
     names = dry_run.catalogue(profile).names
     outcomes = []
-    async with app.open(resolved, menu=False) as opened:
+    async with app.open(resolved, menu=False) as session:
         for each in expectations:
-            got, reason = await _decide(opened.gate, names, each)
+            got, reason = await _decide(session.gate, names, each)
             call = each.tool if each.arguments is None else f"{each.tool} {_json(each.arguments)}"
             outcomes.append(
                 Outcome(each.where, call, each.expected, got, reason, got == each.expected)
@@ -106,17 +106,15 @@ async def _decide(gate: Gate, names: Names, expectation: Expectation) -> tuple[s
 
 
 async def _prepare(gate: Gate, tool_id: str, arguments: dict[str, Any] | None) -> tuple[str, str]:
-    if arguments is None and gate.find(ToolCall("", tool_id, "")):
-        return "may_call", f"{tool_id} is granted by {gate.session.grant.tools[tool_id].source}"
     try:
-        _, _, ask = await gate.prepare(tool_id, arguments or {}, CallContext(gate.session, ""))
-    except Refusal as refusal:
-        return "is_refused", f"{refusal.reason} (rule `{refusal.rule}`, {refusal.source})"
+        if arguments is None:
+            decision = decide_tool(gate.session.grant, tool_id)
+        else:
+            decision = await gate.decide(tool_id, arguments)
     except ToolError as error:
         return "error", f"bad arguments: {error}" if isinstance(error, BadArguments) else str(error)
-    if ask:
-        return "asks", f"{ask.reason} (rule `{ask.rule}`, {ask.source})"
-    return "may_call", "no rule stops it"
+    reason = f"{decision.reason} (rule `{decision.rule}`, {decision.source})"
+    return _VERDICT_OF[decision.outcome], reason
 
 
 def _json(arguments: dict[str, Any]) -> str:

@@ -2,17 +2,18 @@
 
 from msgspec import Struct
 
-from remit.app.resolver import Resolved
-from remit.app.wiring import App
 from remit.core.errors import ConfigError
 from remit.core.tool import wire_name
+from remit.policy.decisions import decide_tool
 from remit.profiles.resolve import denied_tools
+from remit.profiles.resolved import Resolved
 from remit.profiles.selection import Names, select, suggestion
 from remit.review.dry_run import DryRun, Route
+from remit.review.project import ReviewedProject
 from remit.tools.catalogue import BUILT_IN_NAMES
 
 
-class Decision(Struct, frozen=True):
+class ToolDecision(Struct, frozen=True):
     tool: str
     allowed: bool
     rule: str
@@ -25,12 +26,12 @@ class Decision(Struct, frozen=True):
 class Explanation(Struct, frozen=True):
     name: str
     source: str
-    tools: list[Decision]
-    delegated: list[Decision]
+    tools: list[ToolDecision]
+    delegated: list[ToolDecision]
     warnings: list[str]
 
 
-async def explain(app: App, reference: str, pattern: str | None) -> Explanation:
+async def explain(app: ReviewedProject, reference: str, pattern: str | None) -> Explanation:
     """This is about a run on this machine, so trust and what is installed both count."""
     top = await app.resolve(reference)
     warnings = [*top.warnings]
@@ -67,21 +68,19 @@ def _wanted(pattern: str, names: Names) -> list[str]:
     raise ConfigError(f"There is no tool `{pattern}`.{suggestion(pattern, names)}")
 
 
-def _decide(resolved: Resolved, tool_id: str, names: Names, route: Route) -> Decision:
+def _decide(resolved: Resolved, tool_id: str, names: Names, route: Route) -> ToolDecision:
     grant = resolved.grant
-    if rule := grant.tools.get(tool_id):
-        reason = "is listed" if rule.pattern == tool_id else f"matches `{rule.pattern}`"
-        return Decision(
-            tool_id, True, "tools", reason + _limits(resolved, tool_id), rule.source, route
-        )
-    if removal := grant.removed.get(tool_id):
-        return Decision(tool_id, False, removal.rule, removal.reason, removal.source, route)
+    if tool_id in grant.tools or tool_id in grant.removed:
+        decision = decide_tool(grant, tool_id)
+        allowed, reason = decision.outcome == "allow", decision.reason.removeprefix(f"{tool_id} ")
+        reason += _limits(resolved, tool_id) if allowed else ""
+        return ToolDecision(tool_id, allowed, decision.rule, reason, decision.source, route)
     if rule := denied_tools(grant.deny, names, []).get(tool_id):
-        return Decision(
+        return ToolDecision(
             tool_id, False, "deny", f"is denied by `{rule.pattern}`", rule.source, route
         )
     where = resolved.profile.origin.where("tools")
-    return Decision(tool_id, False, "tools", "is not listed", where, route)
+    return ToolDecision(tool_id, False, "tools", "is not listed", where, route)
 
 
 def _limits(resolved: Resolved, tool_id: str) -> str:
@@ -94,7 +93,7 @@ def _limits(resolved: Resolved, tool_id: str) -> str:
         "no_network": grant.no_network if runs else "",
         "confirm_writes": grant.confirm_writes if effects & {"write", "exec"} else "",
         "unconfined": grant.unconfined if runs else "",
-        "hosts": grant.hosts[0].source if grant.hosts and effects & {"network", "exec"} else "",
+        "hosts": grant.hosts_limited if effects & {"network", "exec"} else "",
         "paths": grant.paths_limited if effects & {"read", "write", "exec"} else "",
         "commands": grant.commands_limited if tool_id == "tool::shell_exec" else "",
     }

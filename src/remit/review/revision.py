@@ -4,7 +4,6 @@ import os
 import subprocess
 from pathlib import Path
 
-from remit.app.wiring import App
 from remit.core.errors import ConfigError, UnknownProfile
 from remit.profiles.fields import Origin
 from remit.profiles.files import MAX_FILE_BYTES
@@ -12,6 +11,7 @@ from remit.profiles.places import Place
 from remit.profiles.profile import Profile, file_stem
 from remit.review.compare import Comparison, compare
 from remit.review.dry_run import DryRun, TrustingLibrary
+from remit.review.project import ReviewedProject
 
 
 class NotInRevision(ConfigError):
@@ -19,7 +19,7 @@ class NotInRevision(ConfigError):
 
 
 class PastLibrary(TrustingLibrary):
-    def __init__(self, app: App, revision: str) -> None:
+    def __init__(self, app: ReviewedProject, revision: str) -> None:
         super().__init__(app.workspace, app.settings.folders, app.extensions.profiles)
         self._revision = revision
         self._root = self.workspace
@@ -75,7 +75,9 @@ class PastLibrary(TrustingLibrary):
         return done.stdout
 
 
-def compare_with_revision(app: App, revision: str, reference: str | None) -> list[Comparison]:
+def compare_with_revision(
+    app: ReviewedProject, revision: str, reference: str | None
+) -> list[Comparison]:
     """Compare one profile, or each of the project's. A new one is compared with having nothing."""
     now, past = DryRun(app), DryRun(app, PastLibrary(app, revision))
     if reference:

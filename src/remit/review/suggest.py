@@ -7,11 +7,9 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from remit.app.resolver import Resolved
-from remit.app.wiring import LOCAL_USER, App
 from remit.core.errors import ConfigError, RemitError, did_you_mean
 from remit.core.messages import AssistantMessage, Entry, ToolCall, ToolMessage
-from remit.core.store import SessionInfo
+from remit.core.store import LOCAL_USER, SessionInfo
 from remit.core.tokens import spec_tokens
 from remit.core.tool import Tool
 from remit.policy.containment import (
@@ -22,9 +20,11 @@ from remit.policy.containment import (
     is_covered,
     path_contains,
 )
-from remit.policy.grant import BUILT_IN, Allowlist, Rule
+from remit.policy.limits import Allowlist, Rule
 from remit.profiles.profile import Profile
+from remit.profiles.resolved import Resolved
 from remit.profiles.writing import to_markdown
+from remit.review.project import ReviewedProject
 
 type Use = tuple[ToolCall, ToolMessage]
 _MAX_CHILDREN = 100_000
@@ -42,7 +42,7 @@ class Suggestion(Struct, frozen=True):
     warnings: list[str]
 
 
-async def suggest(app: App, session_ids: Sequence[str], name: str | None) -> Suggestion:
+async def suggest(app: ReviewedProject, session_ids: Sequence[str], name: str | None) -> Suggestion:
     """It keeps the limits that the sessions ran under, so it is never the wider profile."""
     sessions = [await _session(app, session_id) for session_id in session_ids]
     warnings: list[str] = []
@@ -83,14 +83,14 @@ async def suggest(app: App, session_ids: Sequence[str], name: str | None) -> Sug
     return Suggestion(name, listed, dict(calls), tokens, before, before - tokens, text, warnings)
 
 
-async def _session(app: App, session_id: str) -> SessionInfo:
+async def _session(app: ReviewedProject, session_id: str) -> SessionInfo:
     if session := await app.store.session(LOCAL_USER, session_id):
         return session
     hint = did_you_mean(session_id, [each.id for each in await app.store.sessions(LOCAL_USER)])
     raise ConfigError(f"There is no session '{session_id}'.{hint or ' See `remit sessions list`.'}")
 
 
-async def _ran_under(app: App, reference: str, warnings: list[str]) -> Resolved | None:
+async def _ran_under(app: ReviewedProject, reference: str, warnings: list[str]) -> Resolved | None:
     try:
         return await app.resolve(reference)
     except ConfigError as error:
@@ -99,7 +99,11 @@ async def _ran_under(app: App, reference: str, warnings: list[str]) -> Resolved 
 
 
 async def _gather(
-    app: App, session: SessionInfo, delegated: set[str], own: list[Use], below: list[Use]
+    app: ReviewedProject,
+    session: SessionInfo,
+    delegated: set[str],
+    own: list[Use],
+    below: list[Use],
 ) -> None:
     """A child needs its parent to hold its tools, unless it is a delegate."""
     own += _uses(await app.store.entries(LOCAL_USER, session.id))
@@ -138,11 +142,11 @@ def _kept(source: Resolved, runs_commands: bool, has_delegates: bool) -> dict[st
     grant, profile = source.grant, source.profile
 
     def allowed(lists: Sequence[Allowlist], contains: Contains) -> list[str] | None:
-        written = any(each.source != BUILT_IN for each in lists)
+        written = any(not each.implicit for each in lists)
         return intersection(lists, contains) if written else None
 
     def patterns(rules: Sequence[Rule]) -> list[str] | None:
-        return list(dict.fromkeys(r.pattern for r in rules if r.source != BUILT_IN)) or None
+        return list(dict.fromkeys(r.pattern for r in rules if not r.implicit)) or None
 
     # In one file an `ask` pattern is allowed too, which another file's allowlist may have stopped.
     commands, asks = allowed(grant.commands_allow, command_contains), patterns(grant.commands_ask)

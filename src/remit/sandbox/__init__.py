@@ -4,7 +4,8 @@ from remit.context.session import SessionView
 from remit.core.errors import Refusal
 from remit.core.protocols import Sandbox
 from remit.core.settings import Settings
-from remit.policy.grant import BUILT_IN, Grant
+from remit.policy.grant import Grant
+from remit.policy.limits import BUILT_IN
 
 
 def gap(grant: Grant, settings: Settings) -> str:
@@ -23,14 +24,14 @@ def open_sandbox(session: SessionView) -> Sandbox:
     from remit.sandbox.local import PlainSandbox
 
     grant, settings = session.grant, session.services.settings
-    if runs_unconfined(grant):
+    if grant.runs_unconfined:
         return PlainSandbox(grant)
     with git_identity(grant.workspace) as identity:
         planner = Planner(grant, settings.sandbox)
         backend, why_not = choose(grant, settings, planner)
     if backend:
         return ConfinedSandbox(session, backend, planner, identity)
-    for rule, source in hard_rules(grant).items():
+    for rule, source in grant.sandbox_rules.items():
         raise Refusal(f"no program can run. {why_not}", rule, source)
     if settings.sandbox.in_container:
         return PlainSandbox(grant)
@@ -42,18 +43,3 @@ def enforcement(grant: Grant, settings: Settings) -> dict[str, str]:
     from remit.sandbox.describe import describe
 
     return describe(grant, settings)
-
-
-def runs_unconfined(grant: Grant) -> bool:
-    return bool(grant.unconfined) and not (grant.read_only or grant.no_network)
-
-
-def hard_rules(grant: Grant) -> dict[str, str]:
-    """Return the rules that only a sandbox can hold, each with where it was written."""
-    rules = {
-        "read_only": grant.read_only,
-        "no_network": grant.no_network,
-        "paths": grant.paths_limited,
-        "hosts": grant.hosts[0].source if grant.hosts else "",
-    }
-    return {rule: source for rule, source in rules.items() if source}

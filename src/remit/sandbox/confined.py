@@ -9,7 +9,8 @@ from urllib.parse import urlsplit
 
 from msgspec import Struct
 
-from remit.core.session import Session
+from remit.context.session import SessionView
+from remit.core.events import FilesChanged
 from remit.home.git_settings import NOT_SIGNED
 from remit.sandbox import environment, usage
 from remit.sandbox.backend import Backend, Launch, Request
@@ -171,12 +172,10 @@ class ConfinedSandbox(PlainSandbox):
                 running.relay.cancel()
 
     def _remove_redirects(self, running: Running) -> None:
-        flagged = self._session.receipt.protected_changed
         for path in running.launch.redirects:
             with suppress(OSError):
                 os.unlink(path)
-                if (name := self._grant.relative(path)) not in flagged:
-                    flagged.append(name)
+                self._session.emit(FilesChanged([], [self._grant.relative(path)]))
 
 
 def _stamps(layout: Layout, launch: Launch) -> list[object]:

@@ -2,7 +2,7 @@
 
 from remit.core.settings import Settings
 from remit.policy.grant import Grant
-from remit.sandbox import hard_rules, landlock, runs_unconfined
+from remit.sandbox import landlock
 from remit.sandbox.backend import Backend
 from remit.sandbox.bubblewrap import Bubblewrap
 from remit.sandbox.choose import choose
@@ -13,8 +13,8 @@ _KEYS = "commands get the user's variables, without provider keys"
 
 def describe(grant: Grant, settings: Settings) -> dict[str, str]:
     backend, why_not = choose(grant, settings)
-    rules = hard_rules(grant)
-    if runs_unconfined(grant):
+    rules = grant.sandbox_rules
+    if grant.runs_unconfined:
         cause = why_not or f"`unconfined` is set ({grant.unconfined})."
         how = f"none, so each command needs approval. {cause}"
         return {"sandbox": how, "secrets": _KEYS} | dict.fromkeys(rules, "not for commands")

@@ -8,7 +8,8 @@ from remit.context.session import SessionView
 from remit.core.errors import Refusal, ToolError
 from remit.core.events import Approval
 from remit.core.patterns import host_matches
-from remit.policy.grant import BUILT_IN, Grant
+from remit.policy.grant import Grant
+from remit.policy.limits import BUILT_IN
 from remit.sandbox.addresses import canonical_host, is_public, literal_address
 from remit.sandbox.proxy import Proxy
 

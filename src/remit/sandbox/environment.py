@@ -8,10 +8,10 @@ from functools import partial
 from pathlib import Path
 
 from remit.core.errors import Refusal
-from remit.core.grant import Grant
 from remit.core.patterns import host_matches, matches
 from remit.core.settings import SandboxSettings
 from remit.home.git_settings import GitSettings
+from remit.policy.grant import Grant
 from remit.sandbox import toolchains
 from remit.sandbox.paths import within
 

@@ -5,7 +5,8 @@ import re
 
 from remit.core.errors import Refusal
 from remit.core.settings import SandboxSettings
-from remit.policy.grant import BUILT_IN, Grant
+from remit.policy.grant import Grant
+from remit.policy.limits import BUILT_IN
 from remit.sandbox.backend import Launch
 from remit.sandbox.layout import Layout
 from remit.sandbox.paths import inside_any, within

@@ -8,7 +8,7 @@ from functools import lru_cache
 from typing import TYPE_CHECKING, NamedTuple
 
 from remit.core.patterns import matches, wildcard
-from remit.policy.grant import fold
+from remit.policy.paths import fold
 
 if TYPE_CHECKING:
     from remit.sandbox.watch import Watch

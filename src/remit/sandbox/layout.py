@@ -9,7 +9,9 @@ from msgspec import Struct, structs
 
 from remit.core.errors import Refusal
 from remit.core.settings import SandboxSettings
-from remit.policy.grant import PROTECTED, Allowlist, Grant
+from remit.policy.grant import Grant
+from remit.policy.limits import Allowlist
+from remit.policy.protected import PROTECTED
 from remit.sandbox import toolchains
 from remit.sandbox.finder import Finder
 from remit.sandbox.paths import inside_any, outermost, within

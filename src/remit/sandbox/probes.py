@@ -12,7 +12,8 @@ from pathlib import Path
 
 from remit.core.errors import ToolError
 from remit.core.settings import SandboxSettings
-from remit.policy.grant import Grant, Rule
+from remit.policy.grant import Grant
+from remit.policy.limits import Rule
 from remit.sandbox.backend import Backend, Launch, Request, python_script
 from remit.sandbox.environment import base_environment
 from remit.sandbox.layout import Planner

@@ -6,7 +6,7 @@ Importing this package is cheap. Ranking is imported when something is first sea
 from collections.abc import Sequence
 from pathlib import Path
 
-from remit.core.protocols import Menu
+from remit.core.protocols import GateMenu, Menu
 from remit.core.tool import Tool
 from remit.search.budget import fits
 from remit.search.cards import card
@@ -16,7 +16,7 @@ __all__ = ["ToolIndex", "card", "open_menu", "search_tools"]
 
 
 async def open_menu(
-    gate: Menu,
+    gate: GateMenu,
     tools: Sequence[Tool],
     *,
     budget: int | None,

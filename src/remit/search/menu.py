@@ -1,6 +1,8 @@
 """A few tools in full, and three fixed ones that reach the rest, in front of the gate."""
 
 from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -10,7 +12,7 @@ from remit.core.calling import call_off_loop
 from remit.core.errors import BadArguments, ConfigError, did_you_mean
 from remit.core.messages import ToolCall
 from remit.core.patterns import matches
-from remit.core.protocols import Menu
+from remit.core.protocols import GateMenu
 from remit.core.tool import Tool, ToolResult, ToolSpec, to_json
 from remit.core.truncate import DEFAULT_LIMIT
 from remit.search.budget import estimate_tokens
@@ -61,7 +63,7 @@ class SearchMenu:
 
     def __init__(
         self,
-        gate: Menu,
+        gate: GateMenu,
         tools: Sequence[Tool],
         budget: int | None,
         max_tools: int | None,
@@ -160,21 +162,23 @@ class SearchMenu:
         return None if call.name in self._fixed else self._gate.find(call)
 
     async def call(self, call: ToolCall) -> ToolResult:
-        try:
+        with suppress(BadArguments):
             call = self._unwrap(call)
-            if call.name == self._search_name:
-                return await self._search(_parse(call, _Search))
-            if call.name == self._describe_name:
-                return self._describe(_parse(call, _Describe).names)
-            if call.name == self._call_name:
-                raise BadArguments(f"{call.name} cannot call itself")
-        except BadArguments as error:
-            return ToolResult(str(error), {"error": "arguments"}, is_error=True)
+        if call.name in self._fixed:
+            return await self._gate.answer(call, partial(self._answer, call))
         result = await self._gate.call(call)
         wrong_arguments = result.is_error and result.details == {"error": "arguments"}
         if wrong_arguments and (tool := self._gate.find(call)):
             result.content += ToolResult(self._definition(tool)).content
         return result
+
+    async def _answer(self, call: ToolCall) -> ToolResult:
+        if call.name == self._search_name:
+            return await self._search(_parse(call, _Search))
+        if call.name == self._describe_name:
+            return self._describe(_parse(call, _Describe).names)
+        _parse(call, _Call)
+        raise BadArguments(f"{call.name} cannot call itself")
 
     def _unwrap(self, call: ToolCall) -> ToolCall:
         if call.name != self._call_name:
@@ -219,5 +223,4 @@ def _parse(call: ToolCall, shape: Any) -> Any:
     try:
         return msgspec.json.decode(call.arguments or "{}", type=shape)
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
-        reason = str(error).replace("`$.", "`")
-        raise BadArguments(f"Bad arguments for {call.name}: {reason}") from None
+        raise BadArguments(str(error).replace("`$.", "`")) from None

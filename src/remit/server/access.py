@@ -9,10 +9,10 @@ import msgspec
 from msgspec import Struct
 from starlette.datastructures import Headers
 
-from remit.app.wiring import LOCAL_USER
 from remit.core.calling import call_off_loop
 from remit.core.errors import ConfigError
 from remit.core.patterns import matches
+from remit.core.store import LOCAL_USER
 from remit.gateway.bearer import LOOPBACK, SAFE_TOKEN_LENGTH, token_in
 from remit.profiles.files import decode, read_config_file
 from remit.profiles.syntax import parse_toml

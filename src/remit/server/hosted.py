@@ -9,20 +9,22 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from msgspec.structs import replace
-
-from remit.app.machine import remove_tools
-from remit.app.resolver import Resolved
-from remit.app.wiring import LOCAL_USER, App, ProfileLike
+from remit.app.project import ProfileLike
+from remit.app.wiring import App
 from remit.context.extensions import RequestContext
 from remit.core.calling import call_off_loop
 from remit.core.errors import ConfigError, Refusal, RemitError
 from remit.core.events import Approval
 from remit.core.protocols import Answer, Approver
+from remit.core.store import LOCAL_USER
 from remit.core.tool import Tool
-from remit.policy.grant import BUILT_IN, Allowlist, Grant, Removal, Rule
-from remit.profiles.limits import hidden_paths
+from remit.policy.grant import Grant
+from remit.policy.granting import deny_tools, narrow, renamed
+from remit.policy.limits import Limits, Rule
+from remit.policy.protected import implicit_rules
+from remit.policy.users import kept_apart
 from remit.profiles.profile import DynamicProfile
+from remit.profiles.resolved import Resolved
 from remit.profiles.selection import select
 from remit.sandbox import gap, toolchains
 from remit.sandbox.scratch import short_temp
@@ -117,53 +119,37 @@ class HostedApp(App):
         chosen = self.served.were_named and acts_on_host(resolved.profile)
         asked = host_tools_listed(resolved.profile) if chosen else frozenset()
         closed = sorted(HOST_TOOLS - self._allowed - asked)
-        grant = _deny(resolved.grant, closed, "acts on the host, so it needs --allow-tool")
+        why = "acts on the host, so it needs --allow-tool"
+        grant = deny_tools(resolved.grant, closed, why, _SOURCE)
         hidden = list(self._hide)
         if user == LOCAL_USER:
             if not self.workspace.is_relative_to(self.workspaces):
                 hidden.append(str(self.workspaces))
         else:
-            grant = replace(grant, read=self._fenced(grant.read), write=self._fenced(grant.write))
-            grant = replace(grant, apart=(str(self.workspaces), str(self.workspace)))
+            # They hold every session's scratch folder, and subagents' copies of workspaces.
+            temporary = [Path(each).resolve() for each in (tempfile.gettempdir(), short_temp())]
+            grant = narrow(grant, kept_apart(grant, self.workspaces, self.workspace, temporary))
             grant = self._only_sandboxed(grant, resolved)
         # Only for descendants. A schedule names a served profile, which a subagent does not have.
         scheduling = (tool.id for tool in self.extensions.tools if tool.id in SCHEDULE_TOOLS)
-        deny = (*grant.deny, *(Rule(each, _SOURCE) for each in scheduling))
-        forms = (form for path in hidden for form in hidden_paths(path, grant.workspace))
-        hide = (*grant.hide, *(Rule(form, BUILT_IN) for form in forms))
-        grant = replace(grant, profile=name, deny=deny, hide=hide)
-        tools = [tool for tool in resolved.tools if tool.id in grant.tools]
-        return replace(resolved, grant=grant, tools=tools)
-
-    def _fenced(self, lists: tuple[Allowlist, ...]) -> tuple[Allowlist, ...]:
-        """Take away each absolute path that could lead to another user's files."""
-        # They hold every session's scratch folder, and subagents' copies of workspaces.
-        temporary = [Path(folder).resolve() for folder in (tempfile.gettempdir(), short_temp())]
-
-        def reaches_others(pattern: str) -> bool:
-            fixed = os.path.dirname(pattern.partition("*")[0]) if "*" in pattern else pattern
-            covers = any(root.is_relative_to(fixed) for root in (self.workspaces, *temporary))
-            return covers or Path(fixed).is_relative_to(self.workspaces)
-
-        def fenced(each: Allowlist) -> Allowlist:
-            kept = ("." if p.startswith("/") and reaches_others(p) else p for p in each.patterns)
-            return Allowlist(tuple(dict.fromkeys(kept)), f"{_SOURCE} keeps users apart")
-
-        return (*lists, *(new for old in lists if (new := fenced(old)).patterns != old.patterns))
+        deny = tuple(Rule(each, _SOURCE) for each in scheduling)
+        grant = narrow(grant, Limits(deny=deny, hide=implicit_rules(hidden, grant.workspace)))
+        return resolved.with_grant(renamed(grant, name))
 
     def _only_sandboxed(self, grant: Grant, resolved: Resolved) -> Grant:
         """With no sandbox, users would approve their own way into each other's files."""
-        own_sandbox = any(bundle.sandbox for bundle in resolved.capabilities)
         chosen = grant.unconfined and any(resolved.profile.inherited("unconfined"))
         runs_programs = grant.delegates or any(tool.uses_sandbox for tool in resolved.tools)
-        if own_sandbox or chosen or not runs_programs:
+        if resolved.own_sandbox or chosen or not runs_programs:
             return grant
-        grant = replace(grant, unconfined="")
+        grant = narrow(grant, Limits(unconfined=""))
         if not (problem := gap(grant, self.settings)):
             return grant
         known: list[Tool] = [*map(Catalogue().load, FAMILY_OF), *self.extensions.tools]
         running = [tool.id for tool in (*known, *resolved.tools) if tool.uses_sandbox]
-        return _deny(grant, running, f"needs a sandbox to keep users apart. {problem}")
+        return deny_tools(
+            grant, running, f"needs a sandbox to keep users apart. {problem}", _SOURCE
+        )
 
 
 def _private_folder(parent: Path) -> Path:
@@ -181,9 +167,3 @@ def _private_folder(parent: Path) -> Path:
         if not (found := sorted(parent.glob("workspace-*"))):
             raise RemitError(f"Cannot make a workspace in {parent}, which must be empty or absent.")
     return found[0]
-
-
-def _deny(grant: Grant, tool_ids: Sequence[str], reason: str) -> Grant:
-    removal = Removal(reason, "deny", _SOURCE)
-    grant = remove_tools(grant, {each: removal for each in tool_ids if each in grant.tools})
-    return replace(grant, deny=(*grant.deny, *(Rule(each, _SOURCE) for each in tool_ids)))

@@ -12,11 +12,12 @@ from contextlib import asynccontextmanager, suppress
 from msgspec import Struct
 from msgspec.structs import replace
 
-from remit.context.session import Session
 from remit.core.errors import ConfigError
-from remit.core.events import Event, Receipt, Refused, ToolFinished
+from remit.core.events import Event, FilesChanged, Refused, ToolFinished, TurnFinished
 from remit.core.messages import AssistantMessage, Entry, ToolMessage, UserMessage
+from remit.core.receipts import ReceiptCounter
 from remit.core.store import StoreError
+from remit.engine.session import Session
 from remit.policy.grant import Grant
 from remit.server.access import Access
 from remit.server.runner import Runner, RunRequest
@@ -69,34 +70,36 @@ async def attempt(
         entries = await store.entries(user.name, session_id)
         own, overtaken = _own_entries(entries[progress.start :] if begun else [], job)
         if own and isinstance(last := own[-1], AssistantMessage) and not last.calls:
-            return _done(last.text, Receipt(), own, progress)
+            return _done(last.text, _count_earlier(own, progress), own)
         wanted = RunRequest.of(user, job.request, session_id)
         must_exist = wanted.must_exist or bool(entries)
         wanted = replace(wanted, profile=job.profile, within=job.within, must_exist=must_exist)
-        async with runner.conversation(wanted) as conversation:
+        async with runner.conversation(wanted) as session:
             prompt = None
+            await session.loop.history.close_open_calls()
+            added = await store.entries(user.name, session_id, len(entries))
             if overtaken or not own:
-                await conversation.loop.history.close_open_calls()
-                added = await store.entries(user.name, session_id, len(entries))
                 progress.start = len(entries) + len(added)
                 await checkpoint.save(progress)
                 prompt = _AGAIN + wanted.message if own else wanted.message
-            async with _noting_changes(conversation.session, progress, checkpoint.save):
-                result = await conversation.send(prompt, wanted.images)
-    return _done(result.text, result.receipt, own, progress)
+            counter = _count_earlier([*own, *added] if prompt is None else own, progress)
+            async with _counting(session, counter, progress, checkpoint.save):
+                result = await session.send(prompt, wanted.images)
+    return _done(result.text, counter, own)
 
 
 @asynccontextmanager
-async def _noting_changes(session: Session, progress: Progress, save: Save) -> AsyncIterator[None]:
-    """Save the receipt's changed files as they come. The run does not wait for that."""
+async def _counting(
+    session: Session, counter: ReceiptCounter, progress: Progress, save: Save
+) -> AsyncIterator[None]:
+    """Count this attempt's events, and save changed files as they come. The run does not wait."""
     grown = asyncio.Event()
 
-    def note(event: Event) -> None:
-        if isinstance(event, ToolFinished):
-            files = list(dict.fromkeys(progress.files_changed + session.receipt.files_changed))
-            if files != progress.files_changed:
-                progress.files_changed = files
-                grown.set()
+    def count(event: Event) -> None:
+        counter.count(event)
+        if len(counter.files) > len(progress.files_changed):
+            progress.files_changed = list(counter.receipt.files_changed)
+            grown.set()
 
     async def keep_saving() -> None:
         while await grown.wait():
@@ -104,7 +107,7 @@ async def _noting_changes(session: Session, progress: Progress, save: Save) -> A
             with suppress(StoreError):
                 await save(progress)
 
-    session.emit = note
+    session.listener = count
     saving = asyncio.create_task(keep_saving())
     try:
         yield
@@ -123,16 +126,20 @@ def _own_entries(entries: Sequence[Entry], job: Job) -> tuple[Sequence[Entry], b
     return entries[:end], end < len(entries)
 
 
-def _done(text: str, receipt: Receipt, earlier: Sequence[Entry], progress: Progress) -> Outcome:
-    """Add earlier attempts' work to the receipt, as far as it was stored."""
-    receipt.files_changed = list(dict.fromkeys(progress.files_changed + receipt.files_changed))
+def _count_earlier(earlier: Sequence[Entry], progress: Progress) -> ReceiptCounter:
+    """Count earlier attempts' work, from the events that their stored messages stand for."""
+    counter = ReceiptCounter()
+    counter.count(FilesChanged(progress.files_changed))
     for entry in earlier:
         if isinstance(entry, AssistantMessage):
-            receipt.turns += 1
-            receipt.calls += len(entry.calls)
-            receipt.tokens += entry.usage
-        elif isinstance(entry, ToolMessage) and entry.refused_by:
-            receipt.refusals.append(Refused(entry.name, entry.text, entry.refused_by, ""))
-        elif isinstance(entry, ToolMessage) and entry.tool:
-            receipt.tools[entry.tool] = receipt.tools.get(entry.tool, 0) + 1
-    return Outcome("done", text, receipt, interrupted=bool(earlier))
+            counter.count(TurnFinished(entry.usage))
+        elif isinstance(entry, ToolMessage):
+            rule = entry.refused_by
+            refusal = Refused(entry.name, entry.text, rule, "") if rule else None
+            outcome = entry.content, None, entry.is_error, refusal
+            counter.count(ToolFinished(entry.call_id, entry.name, *outcome, tool=entry.tool))
+    return counter
+
+
+def _done(text: str, counter: ReceiptCounter, earlier: Sequence[Entry]) -> Outcome:
+    return Outcome("done", text, counter.receipt, interrupted=bool(earlier))

@@ -6,11 +6,11 @@ from contextlib import AsyncExitStack, asynccontextmanager
 
 from msgspec import Struct
 
-from remit.app.opened import Opened
-from remit.app.resolver import Resolved
 from remit.app.wiring import App
 from remit.context.extensions import RequestContext
 from remit.core.events import discard
+from remit.engine.session import Session
+from remit.profiles.resolved import Resolved
 from remit.server.errors import logger
 from remit.server.limits import Limits
 
@@ -19,7 +19,8 @@ type Key = tuple[str, str]
 
 
 class _Idle(Struct):
-    opened: Opened
+    session: Session
+    resolved: Resolved
     stack: AsyncExitStack
     timer: asyncio.TimerHandle
 
@@ -34,33 +35,31 @@ class LiveSessions:
         self._closing: set[asyncio.Task[None]] = set()
 
     @asynccontextmanager
-    async def open(self, resolved: Resolved, request: RequestContext) -> AsyncIterator[Opened]:
+    async def open(self, resolved: Resolved, request: RequestContext) -> AsyncIterator[Session]:
         key = request.user, request.session_id
         # A shell keeps the limits that it started with.
-        if (idle := self._idle.get(key)) and _same(idle.opened.resolved, resolved):
+        if (idle := self._idle.get(key)) and _same(idle.resolved, resolved):
             self._idle.pop(key).timer.cancel()
-            opened, stack = idle.opened, idle.stack
-            opened.request = request
+            session, stack = idle.session, idle.stack
         else:
             self.drop(key)
             stack = AsyncExitStack()
             opening = self._app.open(
                 resolved, user=key[0], session_id=key[1], message=request.message, menu=False
             )
-            opened = await stack.enter_async_context(opening)
+            session = await stack.enter_async_context(opening)
         try:
-            yield opened
+            yield session
         finally:
-            session = opened.session
-            session.emit, session.approver, session.asker = discard, None, None
+            session.listener, session.approver, session.asker = discard, None, None
             if session.has_state:
-                self._keep(key, opened, stack)
+                self._keep(key, session, resolved, stack)
             else:
                 await stack.aclose()
 
-    def _keep(self, key: Key, opened: Opened, stack: AsyncExitStack) -> None:
+    def _keep(self, key: Key, session: Session, resolved: Resolved, stack: AsyncExitStack) -> None:
         timer = asyncio.get_running_loop().call_later(self._limits.idle_seconds, self.drop, key)
-        self._idle[key] = _Idle(opened, stack, timer)
+        self._idle[key] = _Idle(session, resolved, stack, timer)
         if len(self._idle) > self._limits.live_sessions:
             self.drop(next(iter(self._idle)))
 

@@ -6,17 +6,16 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 
 from msgspec import Struct
-from msgspec.structs import replace
 
-from remit.app.conversation import Conversation, begin, user_message
-from remit.app.machine import remove_tools
-from remit.app.resolver import Resolved
+from remit.app.stored import begin
 from remit.context.extensions import RequestContext
 from remit.core.events import Result
 from remit.core.messages import Image, Message
 from remit.core.protocols import Model
 from remit.core.store import SessionInfo
+from remit.engine.session import Session, user_message
 from remit.policy.grant import Grant, Removal
+from remit.policy.granting import within
 from remit.server.access import User
 from remit.server.errors import HttpError
 from remit.server.hosted import HostedApp
@@ -97,7 +96,7 @@ class Runner:
         return served.choose(wanted.user, name), stored
 
     @asynccontextmanager
-    async def conversation(self, wanted: RunRequest) -> AsyncIterator[Conversation]:
+    async def conversation(self, wanted: RunRequest) -> AsyncIterator[Session]:
         """The caller must hold the session."""
         offer, stored = await self.check(wanted)
         request = RequestContext(
@@ -108,33 +107,21 @@ class Runner:
         )
         resolved = await self.app.resolve(offer.profile, request)
         if wanted.within:
-            resolved = await self._narrowed(resolved, wanted.within, request)
-        async with self.live.open(resolved, request) as opened:
-            yield await begin(
-                opened,
+            # Both bind: the grant that the creator had, and what is allowed today.
+            why = Removal("is not granted both now and when it was scheduled", "schedule", "Remit")
+            resolved = resolved.with_grant(within(resolved.grant, wanted.within, why))
+        async with self.live.open(resolved, request) as session:
+            await begin(
+                self.app,
+                session,
+                resolved,
                 stored,
                 self.model,
+                message=wanted.message,
                 reference=offer.reference,
                 instructions=wanted.instructions,
             )
-
-    async def _narrowed(self, now: Resolved, then: Grant, request: RequestContext) -> Resolved:
-        """Both bind: the grant that the creator had, and what the profile and host allow today."""
-        below = await self.app.resolve(now.profile, request, replace(now, grant=then))
-        both = now.grant.tools.keys() & then.tools.keys()
-        removal = Removal("is not granted both now and when it was scheduled", "schedule", "Remit")
-        grant = remove_tools(below.grant, dict.fromkeys(below.grant.tools.keys() - both, removal))
-        grant = replace(
-            grant,
-            profile=now.grant.profile,
-            depth=0,
-            deny=(*grant.deny, *now.grant.deny),
-            hide=tuple(dict.fromkeys((*grant.hide, *now.grant.hide))),
-            read=(*grant.read, *now.grant.read),
-            write=(*grant.write, *now.grant.write),
-        )
-        tools = [tool for tool in now.tools if tool.id in grant.tools]
-        return replace(now, grant=grant, tools=tools)
+            yield session
 
     def start(
         self, wanted: RunRequest, *, listening: bool = False, interactive: bool = False
@@ -149,14 +136,13 @@ class Runner:
     async def _work(self, wanted: RunRequest, run: HostedRun, interactive: bool) -> Result:
         hold = self.app.store.hold(run.user, run.session_id)
         with self.slots.take(run.user):
-            async with hold, self.conversation(wanted) as conversation:
-                session = conversation.session
-                session.emit = run.emit
+            async with hold, self.conversation(wanted) as session:
+                session.listener = run.emit
                 session.asker = run.ask if interactive else None
                 session.approver = self.app.approver_of(run.user, run.ask if interactive else None)
                 for message in wanted.earlier:
-                    await conversation.loop.history.add(message)
-                return await conversation.send(wanted.message, wanted.images)
+                    await session.loop.history.add(message)
+                return await session.send(wanted.message, wanted.images)
 
     def _forget(self, run: HostedRun) -> None:
         key = run.user, run.session_id

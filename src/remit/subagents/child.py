@@ -9,8 +9,6 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from remit.app.resolver import Resolved
-from remit.app.wiring import App
 from remit.context.session import current_call
 from remit.core.calling import call_off_loop
 from remit.core.errors import ToolError, describe_error
@@ -19,16 +17,16 @@ from remit.core.events import (
     ChildEvent,
     Event,
     Question,
-    Receipt,
     Result,
     Status,
-    ToolFinished,
-    TurnFinished,
 )
 from remit.core.protocols import Model
+from remit.core.receipts import ReceiptCounter
 from remit.core.spawner import ChildResult, Task
-from remit.subagents.choosing import in_copy
+from remit.policy.granting import in_copy
+from remit.profiles.resolved import Resolved
 from remit.subagents.job import Job, OutputType, ParentLink, run_job
+from remit.subagents.opener import Opener
 
 
 class RunningChild:
@@ -36,17 +34,19 @@ class RunningChild:
 
     def __init__(
         self,
-        app: App,
+        app: Opener,
         task: Task,
         resolved: Resolved,
         job: Job,
         up: ParentLink,
         slots: asyncio.Semaphore,
     ) -> None:
+        # Counted as the events come, so that a child that dies still has a receipt.
+        self._counter = ReceiptCounter()
         self.result = ChildResult(
             agent_id=task.agent_id,
             profile=resolved.grant.profile,
-            receipt=Receipt(),
+            receipt=self._counter.receipt,
             session_id=job.session_id,
         )
         self._app, self._task, self._resolved, self._job, self._up = app, task, resolved, job, up
@@ -134,23 +134,10 @@ class RunningChild:
             result.notes.append(f"Not in its patch, as ignored by git or unchanged: {names}.")
 
     def _on_event(self, event: Event) -> None:
-        """Count as the events come, so that a child that dies still has a receipt."""
-        receipt = self.result.receipt
-        if isinstance(event, TurnFinished):
-            receipt.turns += 1
-            receipt.tokens += event.usage
-        elif isinstance(event, ToolFinished):
-            receipt.calls += 1
-            receipt.files_changed += [n for n in event.changed if n not in receipt.files_changed]
-            receipt.refusals += [event.refusal] if event.refusal else []
-        if isinstance(event, Result):
-            receipt.add_effects(event.receipt)
-            receipt.children |= event.receipt.children
-            for tool_id, count in event.receipt.tools.items():
-                receipt.tools[tool_id] = receipt.tools.get(tool_id, 0) + count
-        # The parent announces these itself, when their turn comes.
-        elif not isinstance(event, Approval | Question):
-            self._up.emit(ChildEvent(self._task.agent_id, event))
+        self._counter.count(event)
+        # The parent announces questions when their turn comes, and one `Result` for all attempts.
+        if not isinstance(event, Approval | Question | Result):
+            self._up.emit(ChildEvent(self._task.agent_id, event, bool(self._task.isolated)))
 
     async def _ask(self, request: Approval | Question) -> Any:
         path = f"{self._task.agent_id}/{request.agent}".rstrip("/")

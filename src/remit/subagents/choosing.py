@@ -4,16 +4,15 @@ import re
 
 from msgspec.structs import replace
 
-from remit.app.conversation import user_message
-from remit.app.machine import remove_tools
-from remit.app.resolver import Resolved
-from remit.app.wiring import App
 from remit.context.extensions import RequestContext
 from remit.core.errors import ConfigError, UnknownProfile, did_you_mean
-from remit.core.patterns import covers
 from remit.core.spawner import Task
-from remit.policy.grant import Allowlist, Grant, Removal, Rule
+from remit.engine.session import user_message
+from remit.policy.grant import Grant, Removal
+from remit.policy.granting import also_delegating, inherited, remove_tools
 from remit.profiles.profile import DynamicProfile, Profile
+from remit.profiles.resolved import Resolved
+from remit.subagents.opener import Opener
 from remit.tools import FAMILIES
 
 ROLES = {
@@ -35,7 +34,7 @@ MAX_FILES_DESCRIBED = 20
 Found = Profile | DynamicProfile
 
 
-def choose_profile(app: App, task: Task, parent: Resolved | None) -> Found | None:
+def choose_profile(app: Opener, task: Task, parent: Resolved | None) -> Found | None:
     """Check a task, and go by its `profile`, its `role`, then its id as a name or an alias.
 
     `None` stands for the parent's tools.
@@ -62,11 +61,11 @@ def choose_profile(app: App, task: Task, parent: Resolved | None) -> Found | Non
         return _named(app, alias, parent) if alias else None
 
 
-def _named(app: App, name: str, parent: Resolved | None) -> Found:
+def _named(app: Opener, name: str, parent: Resolved | None) -> Found:
     return app.library.delegate(parent.profile if parent else None, name)
 
 
-def startable(app: App, parent: Resolved, everything: bool) -> dict[str, str]:
+def startable(app: Opener, parent: Resolved, everything: bool) -> dict[str, str]:
     names = [rule.pattern for rule in parent.grant.delegates]
     purposes = {}
     if everything or not names:
@@ -85,7 +84,7 @@ def startable(app: App, parent: Resolved, everything: bool) -> dict[str, str]:
 
 
 async def resolve_child(
-    app: App, found: Found | None, request: RequestContext, parent: Resolved | None
+    app: Opener, found: Found | None, request: RequestContext, parent: Resolved | None
 ) -> Resolved:
     if parent is None:
         return await app.resolve(found or "default", request)
@@ -93,17 +92,16 @@ async def resolve_child(
         resolved = _inherit(parent)
     else:
         # Another profile may carry a delegate's name, as `builtin:developer` can.
-        delegates = [r for r in parent.grant.delegates if _named(app, r.pattern, parent) is found]
-        as_delegate = [Rule(found.name, rule.source) for rule in delegates]
-        others = [rule for rule in parent.grant.delegates if rule.pattern != found.name]
-        above = replace(parent, grant=replace(parent.grant, delegates=(*as_delegate, *others)))
+        named = (r for r in parent.grant.delegates if _named(app, r.pattern, parent) is found)
+        above = parent.with_grant(
+            also_delegating(parent.grant, found.name, (r.source for r in named))
+        )
         resolved = await app.resolve(found, request, above)
     if (depth := resolved.grant.depth) < app.settings.subagents.max_depth:
         return resolved
     removal = Removal(f"would go deeper than {depth} levels", "subagents.max_depth", "the config")
-    spawning = [tool_id for tool_id in FAMILIES["subagents"] if tool_id in resolved.grant.tools]
-    grant = remove_tools(resolved.grant, dict.fromkeys(spawning, removal))
-    return replace(resolved, grant=grant, tools=[t for t in resolved.tools if t.id in grant.tools])
+    spawning = dict.fromkeys(FAMILIES["subagents"], removal)
+    return resolved.with_grant(remove_tools(resolved.grant, spawning))
 
 
 def _inherit(parent: Resolved) -> Resolved:
@@ -117,12 +115,7 @@ def _inherit(parent: Resolved) -> Resolved:
         origin=above.origin,
         **parent.run_defaults,
     )
-    # A host denies some of a main agent's own tools to its descendants.
-    own = (rule for rule in parent.grant.deny if rule.pattern in parent.grant.tools)
-    removals = {rule.pattern: Removal("is the main agent's", "deny", rule.source) for rule in own}
-    grant = remove_tools(replace(parent.grant, depth=parent.grant.depth + 1), removals)
-    tools = [tool for tool in parent.tools if tool.id in grant.tools]
-    return replace(parent, profile=profile, grant=grant, tools=tools, warnings=[])
+    return replace(parent, profile=profile, warnings=[]).with_grant(inherited(parent.grant))
 
 
 def describe_withheld(grant: Grant, parent: Grant) -> list[str]:
@@ -136,32 +129,3 @@ def describe_withheld(grant: Grant, parent: Grant) -> list[str]:
         f"Withheld ({rule}): {', '.join(names[:30])}{', and more' if len(names) > 30 else ''}."
         for rule, names in by_rule.items()
     ]
-
-
-def in_copy(grant: Grant, copy: str) -> Grant:
-    """The same grant over a throwaway copy, with no way to write the real workspace."""
-
-    def moved(lists: tuple[Allowlist, ...]) -> tuple[Allowlist, ...]:
-        return tuple(
-            Allowlist((*each.patterns, "."), each.source)
-            if any(_holds(pattern, grant.workspace) for pattern in each.patterns)
-            else each
-            for each in lists
-        )
-
-    relative = [rule for rule in grant.hide if not rule.pattern.startswith("/")]
-    only_the_copy = Allowlist((".",), "the subagent is isolated")
-    return replace(
-        grant,
-        workspace=copy,
-        origin=grant.project,
-        throwaway=True,
-        # Relative patterns now cover the copy, and the real workspace may still be readable.
-        hide=(*grant.hide, *(Rule(grant.absolute(r.pattern), r.source) for r in relative)),
-        read=moved(grant.read),
-        write=(*moved(grant.write), only_the_copy),
-    )
-
-
-def _holds(pattern: str, folder: str) -> bool:
-    return pattern.startswith("/") and covers(pattern.rstrip("/").split("/"), folder.split("/"))

@@ -7,13 +7,12 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from remit.app.conversation import converse
-from remit.app.resolver import Resolved
-from remit.app.wiring import App
 from remit.core.errors import BadArguments, RemitError
 from remit.core.events import Approval, Emit, Question
 from remit.core.protocols import Model
 from remit.core.signature import SchemaArguments, TypedArguments
+from remit.profiles.resolved import Resolved
+from remit.subagents.opener import Opener
 
 ATTEMPTS_AT_OUTPUT = 3
 
@@ -39,14 +38,13 @@ class ParentLink(Struct):
 
 
 async def run_job(
-    app: App, resolved: Resolved, model: str | Model, job: Job, parent: ParentLink
+    app: Opener, resolved: Resolved, model: str | Model, job: Job, parent: ParentLink
 ) -> str:
     prompt = job.prompt
     if job.schema:
         schema = msgspec.json.encode(job.schema).decode()
         prompt += f"\n\nGive your final answer as JSON alone, fitting this schema: {schema}"
-    opening = converse(
-        app,
+    opening = app.converse(
         resolved,
         model=model,
         message=job.prompt,
@@ -59,10 +57,10 @@ async def run_job(
         approver=parent.ask if job.can_approve else None,
         asker=parent.ask if job.can_ask else None,
     )
-    async with opening as conversation:
-        conversation.loop.inbox = parent.inbox
+    async with opening as session:
+        session.loop.inbox = parent.inbox
         for _ in range(ATTEMPTS_AT_OUTPUT):
-            text = (await conversation.send(prompt)).text
+            text = (await session.send(prompt)).text
             if not (problem := job.schema and _misfit(text, job.schema)):
                 return text
             prompt = f"That answer does not fit the schema: {problem}. Answer with the JSON alone."

@@ -13,15 +13,15 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from remit.app.resolver import Resolved
-from remit.app.wiring import App
 from remit.core.errors import RemitError
 from remit.core.events import Approval, Event, Question
 from remit.core.protocols import Model
 from remit.core.settings import Settings
 from remit.core.tool import to_json
 from remit.policy.grant import Grant
+from remit.profiles.resolved import Resolved
 from remit.subagents.job import Job, ParentLink
+from remit.subagents.opener import Opener
 
 MAX_MESSAGE_BYTES = 1 << 28
 SECONDS_TO_CLOSE = 2
@@ -65,7 +65,7 @@ class Ended(Struct, tag=True):
     error: str | None
 
 
-def obstacles(app: App, resolved: Resolved, model: str | Model, job: Job) -> list[str]:
+def obstacles(app: Opener, resolved: Resolved, model: str | Model, job: Job) -> list[str]:
     """Name what exists only as an object in this process."""
     here = [*app.given, *resolved.profile_tools]
     own = {getattr(each, "id", None) for each in here}
@@ -101,7 +101,7 @@ class Worker:
         self._send(Steer(text))
 
     async def run(
-        self, app: App, resolved: Resolved, model: str, job: Job, parent: ParentLink
+        self, app: Opener, resolved: Resolved, model: str, job: Job, parent: ParentLink
     ) -> str:
         fields = {
             "name": resolved.profile.name,

@@ -6,13 +6,13 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from remit.app.opened import Opened
-from remit.app.resolver import Resolved
-from remit.app.wiring import App
+from remit.context.extensions import RequestContext
 from remit.core.errors import ConfigError, Refusal, ToolError
 from remit.core.events import ChildEvent, Event, TurnFinished
 from remit.core.spawner import Child, ChildResult, Task
 from remit.core.tool import ToolResult
+from remit.engine.session import Session
+from remit.profiles.resolved import Resolved
 from remit.subagents.child import RunningChild
 from remit.subagents.choosing import (
     choose_profile,
@@ -21,20 +21,26 @@ from remit.subagents.choosing import (
     startable,
 )
 from remit.subagents.job import Job, OutputType, ParentLink
+from remit.subagents.opener import Opener
 
 
 class Children:
-    """`parent` is the agent that starts them. For a script, which is no agent and so caps
-    nothing, it is a session that only carries the user, the events and the approvals."""
+    """`above` is what the agent that starts them runs under. A script is no agent and so caps
+    nothing: it has none, and its session only carries the user, the events and the approvals."""
 
     def __init__(
-        self, app: App, parent: Opened, *, script: bool = False, concurrency: int | None = None
+        self,
+        app: Opener,
+        session: Session,
+        request: RequestContext,
+        above: Resolved | None,
+        concurrency: int | None = None,
     ) -> None:
         self.children: dict[str, Child] = {}
         self._app = app
-        self._parent = parent
-        self._session = parent.session
-        self._above = None if script else parent.resolved
+        self._session = session
+        self._request = request
+        self._above = above
         self._limits = app.settings.subagents
         self._slots = asyncio.Semaphore(concurrency or self._limits.concurrency)
         self._started = 0
@@ -44,11 +50,11 @@ class Children:
         choose_profile(self._app, task, self._above)
 
     def profiles(self, everything: bool) -> dict[str, str]:
-        return startable(self._app, self._parent.resolved, everything)
+        return startable(self._app, self._above, everything) if self._above else {}
 
     async def spawn(self, task: Task) -> Child:
         app, session = self._app, self._session
-        request = replace(self._parent.request, session_id=os.urandom(8).hex(), message=task.prompt)
+        request = replace(self._request, session_id=os.urandom(8).hex(), message=task.prompt)
         found = choose_profile(app, task, self._above)
         resolved = await resolve_child(app, found, request, self._above)
         job = Job(
@@ -69,11 +75,6 @@ class Children:
         child = RunningChild(app, task, resolved, job, up, self._slots)
         child.result.notes = notes
         self.children[task.agent_id] = child
-        receipts = session.receipt.children
-        key = f"{task.agent_id}#{self._started}" if task.agent_id in receipts else task.agent_id
-        receipts[key] = child.result.receipt
-        if not task.isolated:
-            child.finished.add_done_callback(lambda _: session.receipt.add_effects(receipts[key]))
         return child
 
     def _settle(self, task: Task, resolved: Resolved, job: Job, notes: list[str]) -> Task:
@@ -100,7 +101,7 @@ class Children:
         """The task's, the child profile's, or the parent's. By name, if it has one."""
         app = self._app
         named = any(each.model and each.origin.trusted for each in resolved.profile.lineage())
-        model = app.model(task.model or (None if named else self._parent.model), resolved.profile)
+        model = app.model(task.model or (None if named else self._session.model), resolved.profile)
         return app.name_of(model) or model
 
     def _check_limits(self, agent_id: str) -> None:
@@ -135,7 +136,9 @@ class Children:
         text, others = split_patch(result.patch)
         applied = ToolResult("It has no text changes.", is_error=True)
         if text:
-            applied = await self._parent.gate.invoke("tool::apply_patch", {"patch": text}, call_id)
+            applied = await self._session.gate.invoke(
+                "tool::apply_patch", {"patch": text}, f"{call_id}/patch"
+            )
         if not (others or applied.is_error):
             return applied
         # The copy is gone, so this is all that is left of the work.

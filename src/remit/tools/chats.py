@@ -9,8 +9,9 @@ from datetime import datetime
 from remit.context.session import CallContext
 from remit.core.errors import Refusal, ToolError
 from remit.core.messages import UserMessage
-from remit.core.store import SessionInfo, may_see, read_limits, spoken_text
+from remit.core.store import SessionInfo, may_see, spoken_text
 from remit.core.tool import Tool, ToolResult, tool
+from remit.policy.history import read_limits
 from remit.tools.web.paging import part, part_size
 
 PAGE = 20

@@ -7,7 +7,7 @@ from itertools import chain
 from typing import BinaryIO
 
 from remit.core.errors import ToolError
-from remit.tools.textfile import IF_UTF16, codec_name
+from remit.tools.files.textfile import IF_UTF16, codec_name
 
 _CHUNK = 1 << 16
 

@@ -5,8 +5,8 @@ from collections import defaultdict
 
 from remit.core.errors import ToolError
 from remit.tools.anchors import Scope, find_scopes, heading_scopes
-from remit.tools.patchformat import Hunk
-from remit.tools.textfile import TextFile, split_lines
+from remit.tools.files.patch_format import Hunk
+from remit.tools.files.textfile import TextFile, split_lines
 
 
 def apply_hunks(file: TextFile, hunks: list[Hunk]) -> str:

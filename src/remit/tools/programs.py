@@ -3,13 +3,14 @@
 import asyncio
 import os
 import shlex
-from asyncio.subprocess import PIPE, Process
+from asyncio.subprocess import PIPE
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple, Self
 
 from remit.context.session import CallContext
 from remit.core.errors import ToolError
+from remit.core.protocols import Process
 
 MAX_BYTES = 8 << 20
 

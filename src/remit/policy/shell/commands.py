@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 from remit.core.errors import Refusal
 from remit.core.patterns import wildcard
-from remit.policy.grant import Allowlist, Grant, Rule
+from remit.policy.grant import Grant
+from remit.policy.limits import Allowlist, Rule
 from remit.policy.shell.syntax import ASSIGNMENT, Command, Findings
 from remit.policy.shell.words import MANY, ONE, has_hole
 from remit.policy.shell.wrappers import examine, program_name

@@ -8,9 +8,15 @@ from remit.context.session import CallContext
 from remit.core.errors import ToolError
 from remit.core.tool import Needs, Tool, ToolResult, path_arguments, tool
 from remit.tools.files.fileio import atomic_writer, status
-from remit.tools.files.textfile import TextFile, diff, read_text, split_lines
+from remit.tools.files.textfile import (
+    TextFile,
+    codec_name,
+    diff,
+    needs_encoding,
+    read_text,
+    split_lines,
+)
 from remit.tools.rows import counted
-from remit.tools.textfile import TextFile, codec_name, diff, needs_encoding, read_text, split_lines
 
 _WRITES = path_arguments(writes=["path"])
 type Arguments = dict[str, Any]

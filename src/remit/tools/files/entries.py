@@ -9,8 +9,8 @@ from pathlib import Path
 
 from remit.context.session import CallContext
 from remit.core.errors import Refusal, ToolError
-from remit.policy.grant import PROTECTED
 from remit.policy.hidden import maybe_unwritable
+from remit.policy.protected import PROTECTED
 from remit.tools.files.fileio import (
     atomic_writer,
     not_found,

@@ -15,8 +15,8 @@ from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
 
 from remit.context.session import CallContext
 from remit.core.errors import Refusal, ToolError, did_you_mean
-from remit.policy.grant import BUILT_IN
 from remit.policy.hidden import Hidden
+from remit.policy.limits import BUILT_IN
 
 if TYPE_CHECKING:
     from pathspec import GitIgnoreSpec

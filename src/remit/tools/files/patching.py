@@ -11,11 +11,10 @@ from msgspec.structs import replace
 
 from remit.context.session import CallContext
 from remit.core.errors import ToolError
-from remit.core.session import CallContext
-from remit.tools.fileio import atomic_writer, not_found, open_parent, outside_git, status
+from remit.tools.files.fileio import atomic_writer, not_found, open_parent, outside_git, status
+from remit.tools.files.patch_format import FilePatch
+from remit.tools.files.textfile import TextFile, read_text, split_lines
 from remit.tools.hunks import apply_hunks
-from remit.tools.patchformat import FilePatch
-from remit.tools.textfile import TextFile, read_text, split_lines
 
 
 class Version(Struct, frozen=True):
@@ -111,7 +110,7 @@ def _only_adds_to_nothing(patch: FilePatch) -> bool:
 
 
 def commit(context: CallContext, changes: dict[Path, Change]) -> None:
-    receipt = context.session.receipt.files_changed
+    receipt = context.changes
     recorded = len(receipt)
     new_folders = {folder for real in changes for folder in real.parents if not status(folder)}
     done: list[Path] = []

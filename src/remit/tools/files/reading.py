@@ -8,12 +8,12 @@ from pathlib import Path
 from remit.context.session import CallContext
 from remit.core.errors import ToolError
 from remit.core.tool import Tool, ToolResult, path_arguments, tool
-from remit.tools import ripgrep
 from remit.tools.documents import text_chunks
-from remit.tools.fileio import Entry, is_folder, open_readable, status, walk
-from remit.tools.globs import Glob
+from remit.tools.files import ripgrep
+from remit.tools.files.fileio import Entry, is_folder, open_readable, status, walk
+from remit.tools.files.globs import Glob
+from remit.tools.files.textfile import GIVE_ENCODING
 from remit.tools.rows import fit, one_line, room
-from remit.tools.textfile import GIVE_ENCODING
 
 PAGE_PATHS = 500
 PAGE_MATCHES = 200

@@ -13,7 +13,8 @@ from msgspec.structs import replace
 from remit.context.session import CallContext
 from remit.core.errors import ToolError, did_you_mean
 from remit.core.tool import needs_extra
-from remit.policy.grant import BUILT_IN, Allowlist, Grant
+from remit.policy.grant import Grant
+from remit.policy.limits import BUILT_IN, Allowlist
 from remit.tools.files.fileio import Entry, open_readable, status, walk
 
 MAX_BYTES = 50 << 20

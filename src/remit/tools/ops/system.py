@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from remit.context.session import CallContext
 from remit.core.errors import Refusal, ToolError
 from remit.core.tool import ToolResult, tool
-from remit.policy.grant import BUILT_IN
+from remit.policy.limits import BUILT_IN
 from remit.tools.ops.redact import redact, secret_values
 from remit.tools.ops.report import may_name, record, table
 

@@ -4,7 +4,7 @@ import asyncio
 import codecs
 import secrets
 from abc import ABC, abstractmethod
-from asyncio.subprocess import PIPE, STDOUT, Process
+from asyncio.subprocess import PIPE, STDOUT
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Self
@@ -13,6 +13,7 @@ from msgspec import Struct
 
 from remit.context.session import CallContext, SessionView
 from remit.core.errors import ToolError
+from remit.core.protocols import Process
 from remit.core.tool import Tool, ToolResult, tool
 from remit.tools.programs import BoundedOutput
 
@@ -200,7 +201,7 @@ class PersistentProcess(ABC):
 
 
 def persistent_tool(source: str, **options: Any) -> Callable[[Callable[..., Any]], Tool]:
-    """Declare a tool that runs its `source` argument in a persistent process, which keeps its own clock."""
+    """Declare a tool that runs its `source` argument in such a process, on that one's clock."""
     return tool(
         effects={"exec"}, timeout=None, preview=lambda arguments, _: arguments[source], **options
     )

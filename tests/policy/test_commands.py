@@ -7,7 +7,8 @@ import pytest
 
 from remit.core.errors import Refusal
 from remit.core.tool import Needs, tool
-from remit.policy.grant import Allowlist, Grant, Rule
+from remit.policy.grant import Grant
+from remit.policy.limits import Allowlist, Rule
 from remit.policy.shell import syntax as shell_syntax
 from remit.policy.shell.commands import judge_command
 

@@ -2,15 +2,12 @@ import os
 import shutil
 
 from remit.checkpoints import changes
-from remit.core.events import Receipt
 from remit.policy.grant import Grant
 from tests.tools.file_support import write
 
 
-def receipt_since(before, workspace):
-    receipt = Receipt()
-    changes.record_changes(before, Grant(profile="p", workspace=str(workspace)), receipt)
-    return receipt
+def since(before, workspace):
+    return changes.changes_since(before, Grant(profile="p", workspace=str(workspace)))
 
 
 def test_made_changed_and_deleted_files_are_found(workspace):
@@ -20,9 +17,9 @@ def test_made_changed_and_deleted_files_are_found(workspace):
     os.unlink(workspace / "turned")
     made = ["edited", "turned/b", "node_modules/c", ".git/index", ".git/hooks/pre-push"]
     write(workspace, dict.fromkeys(made, "22"))
-    receipt = receipt_since(before, workspace)
-    assert receipt.protected_changed == [".git/hooks/pre-push"]
-    assert receipt.files_changed[1:] == ["edited", "gone/deep/a", "turned", "turned/b"]
+    found = since(before, workspace)
+    assert found.protected == [".git/hooks/pre-push"]
+    assert found.paths[1:] == ["edited", "gone/deep/a", "turned", "turned/b"]
 
 
 def test_past_the_limit_new_files_near_the_top_are_still_found(workspace, monkeypatch):
@@ -31,6 +28,6 @@ def test_past_the_limit_new_files_near_the_top_are_still_found(workspace, monkey
     before = changes.snapshot(str(workspace))
     # These also move the place where the walk stops, which is no change to the files there.
     write(workspace, dict.fromkeys([".mcp.json", "x", "y", "a/z"], ""))
-    receipt = receipt_since(before, workspace)
-    assert receipt.files_changed == [".mcp.json", "a/z", "x", "y"]
-    assert receipt.protected_changed == [".mcp.json"]
+    found = since(before, workspace)
+    assert found.paths == [".mcp.json", "a/z", "x", "y"]
+    assert found.protected == [".mcp.json"]

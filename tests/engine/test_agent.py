@@ -167,3 +167,24 @@ async def test_a_listed_tool_that_is_not_installed_is_named_and_not_offered(patt
     events = [event async for event in agent.stream("Go.")]
     assert "absent" not in model.requests[0].tool_names
     assert (Notice("Not offered: absent (needs a widget).") in events) == warned
+
+
+async def test_decide_gives_the_gates_decision_and_runs_nothing(workspace):
+    fields = {"tools": ["read", "save"], "paths": {"hide": ["key"]}}
+    agent = Agent(Profile("p", behavior={"confirm_writes": True}, **fields))
+    decisions = [
+        await agent.decide("file_read", {"path": "a"}),
+        await agent.decide("file_write", {"path": "a", "content": ""}),
+        await agent.decide("file_read", {"path": "key"}),
+        await agent.decide("shell_exec", {"command": "ls"}),
+        await agent.decide("file_read", {"file": "a"}),
+    ]
+    assert [(each.outcome, each.rule) for each in decisions] == [
+        ("allow", "tools"),
+        ("ask", "confirm_writes"),
+        ("deny", "paths.hide"),
+        ("deny", "tools"),
+        ("deny", "arguments"),
+    ]
+    assert decisions[2].source == "Python profile p"
+    assert not list(workspace.iterdir())

@@ -1,0 +1,50 @@
+"""Make one session's adapters. Each is imported on first use."""
+
+from collections.abc import Callable, Sequence
+
+from remit.context.observer import Observer
+from remit.context.session import Services, SessionView
+from remit.core.errors import RemitError
+from remit.core.protocols import Egress, Sandbox
+from remit.core.spawner import Spawner
+from remit.core.store import Store
+from remit.engine.session import Session
+
+
+class SessionAdapters:
+    def __init__(
+        self,
+        shared: Services,
+        own_sandbox: Callable[[SessionView], Sandbox] | None = None,
+        children: Callable[[Session], Spawner] | None = None,
+    ) -> None:
+        self.settings = shared.settings
+        self._shared = shared
+        self._own_sandbox = own_sandbox
+        self._children = children
+
+    @property
+    def store(self) -> Store:
+        return self._shared.store
+
+    def sandbox(self, session: Session) -> Sandbox:
+        if self._own_sandbox:
+            return self._own_sandbox(session)
+        from remit.sandbox import open_sandbox
+
+        return open_sandbox(session)
+
+    def egress(self, session: Session) -> Egress:
+        from remit.sandbox.egress import open_egress
+
+        return open_egress(session)
+
+    def spawner(self, session: Session) -> Spawner:
+        if self._children is None:
+            raise RemitError("This session cannot start subagents.")
+        return self._children(session)
+
+    def observers(self, session: Session) -> Sequence[Observer]:
+        from remit.checkpoints.changes import ChangeObserver
+
+        return [ChangeObserver(session)]

@@ -1,0 +1,33 @@
+"""Gather the parts of a session's system prompt."""
+
+from remit.context.extensions import ContextProvider, RequestContext
+from remit.context.session import SessionView
+from remit.core.calling import call_users
+from remit.engine.prompt import base_prompt
+from remit.engine.session import PromptPart
+from remit.profiles.resolved import Resolved
+from remit.tools.catalogue import family
+
+
+def prompt_parts(resolved: Resolved, request: RequestContext) -> list[PromptPart]:
+    """Remit's own text, the tool families', the profile's, and its context providers'."""
+
+    def given_the_request(provider: ContextProvider) -> PromptPart:
+        async def provide(_: SessionView) -> object:
+            return await call_users(provider, request, "context provider")
+
+        return provide
+
+    on_files = not {"files", "edits", "shell", "python"}.isdisjoint(resolved.families)
+
+    async def base(_: SessionView) -> str:
+        # Made when it is asked for, since it holds the date.
+        return base_prompt(resolved.grant, on_files)
+
+    modules = map(family, resolved.families)
+    return [
+        base,
+        *(module.context for module in modules if hasattr(module, "context")),
+        resolved.system_prompt,
+        *(each if isinstance(each, str) else given_the_request(each) for each in resolved.context),
+    ]

@@ -1,0 +1,245 @@
+"""The one session: an agent's grant, gate, loop and live resources, and its stream of events."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Hashable, Sequence
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, suppress
+from typing import Any, Protocol
+
+from remit.context.extensions import Plugin
+from remit.context.observer import Observer
+from remit.context.session import Services, SessionView
+from remit.core.calling import call_off_loop
+from remit.core.errors import ConfigError, Refusal, RemitError, describe_error
+from remit.core.events import (
+    Answered,
+    Approval,
+    Emit,
+    Event,
+    Notice,
+    Question,
+    Receipt,
+    Result,
+    Started,
+    Status,
+    discard,
+)
+from remit.core.messages import Image, UserMessage
+from remit.core.protocols import Approver, Asker, Egress, Menu, Model, Sandbox
+from remit.core.spawner import Spawner
+from remit.core.tool import Tool, ToolResult
+from remit.core.truncate import DEFAULT_LIMIT
+from remit.engine.gate import Gate
+from remit.engine.history import History
+from remit.engine.loop import Loop
+from remit.engine.run import Budget, Run
+from remit.policy.grant import Grant
+
+MAX_PROMPT_CHARACTERS = 8 << 20
+# A part of the system prompt: text, or a function, sync or async, from the session to text.
+type PromptPart = str | Callable[[SessionView], Any]
+
+
+class Adapters(Services, Protocol):
+    """Makes a session's adapters, each on first use, so that a run loads only what it needs."""
+
+    def sandbox(self, session: Session) -> Sandbox: ...
+
+    def egress(self, session: Session) -> Egress: ...
+
+    def spawner(self, session: Session) -> Spawner: ...
+
+    def observers(self, session: Session) -> Sequence[Observer]: ...
+
+
+class Session:
+    """`SessionView` describes the part that tools use. With a model, `send` makes a run."""
+
+    loop: Loop
+
+    def __init__(
+        self,
+        session_id: str,
+        user: str,
+        grant: Grant,
+        services: Adapters,
+        *,
+        tools: Sequence[Tool] = (),
+        plugins: Sequence[Plugin] = (),
+        prompt: Sequence[PromptPart] = (),
+        context: Any = None,
+        listener: Emit = discard,
+        approver: Approver | None = None,
+        asker: Asker | None = None,
+    ) -> None:
+        self.id = session_id
+        self.user = user
+        self.grant = grant
+        self.services = services
+        self.context = {} if context is None else context
+        # The front's. A host gives these anew for each request.
+        self.listener = listener
+        self.approver = approver
+        self.asker = asker
+        # Other folds over the events, such as tracing.
+        self.recorders: list[Emit] = []
+        # Shown at the start of the first run.
+        self.warnings: list[str] = []
+        self.output_limit = DEFAULT_LIMIT
+        self.budget = Budget()
+        # The current or the latest one. Calls outside `running` count here too.
+        self.run = Run(self.budget)
+        self.gate = Gate(self, tools, plugins, lambda: services.observers(self))
+        # The gate, or tool search in front of it.
+        self.menu: Menu = self.gate
+        # Subagents inherit it.
+        self.model: Model | None = None
+        # Held around each approval. A front that can show several at once may replace it.
+        self.asking: AbstractAsyncContextManager[None] = asyncio.Lock()
+        self.cleanup = AsyncExitStack()
+        self._prompt = prompt
+        self._adapters: dict[str, Any] = {}
+        self._resources: dict[Hashable, Any] = {}
+        self._opening: dict[Hashable, asyncio.Lock] = {}
+        self._approved: set[Hashable] = set()
+
+    def emit(self, event: Event) -> None:
+        self.run.count(event)
+        for record in self.recorders:
+            record(event)
+        self.listener(event)
+
+    @property
+    def receipt(self) -> Receipt:
+        return self.run.receipt
+
+    def has_changed(self, name: str) -> bool:
+        return name in self.run.files
+
+    async def instructions(self) -> str:
+        """The system prompt."""
+        parts = [p if isinstance(p, str) else await call_off_loop(p, self) for p in self._prompt]
+        return "\n\n".join(str(part) for part in parts if part)
+
+    async def use_model(self, model: Model, history: History, instructions: str = "") -> None:
+        """Start a loop over the present menu. `instructions` end the system prompt."""
+        self.model = model
+        # About a quarter of the window, so that one result never fills a small one.
+        self.output_limit = min(DEFAULT_LIMIT, model.context_window)
+        system = "\n\n".join(filter(None, (await self.instructions(), instructions)))
+        self.loop = Loop(model, self.menu, system, history, self.emit)
+
+    async def send(self, prompt: str | None, images: Sequence[Image] = ()) -> Result:
+        """Run to an answer. With no prompt, an interrupted run goes on from its stored messages."""
+        message = None if prompt is None else user_message(prompt, images)
+        async with self.running() as run:
+            tools = [spec.name for spec in self.loop.menu.specs]
+            self.emit(Started(self.id, self.grant.profile, self.loop.model.name, tools))
+            while self.warnings:
+                self.emit(Notice(self.warnings.pop(0)))
+            run.answer = await self.loop.run(message, run)
+        return run.result
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[Run]:
+        """Make the calls in the block one run. Its last event is a `Result`, however it ends."""
+        run = self.run = Run(self.budget)
+        try:
+            try:
+                yield run
+            finally:
+                if "spawner" in self._adapters:
+                    await self.spawner.aclose()
+                await self.gate.run_ended()
+        except asyncio.CancelledError as error:
+            self._finish(run, "cancelled", error)
+            raise
+        except Exception as error:
+            with suppress(Exception):  # It may be the listener that failed.
+                self._finish(run, "failed", error)
+            if isinstance(error, RemitError):
+                error.result = run.result
+            raise
+        self._finish(run, "done", None)
+
+    def _finish(self, run: Run, status: Status, error: BaseException | None) -> None:
+        problem = (
+            "Cancelled." if status == "cancelled" else describe_error(error) if error else None
+        )
+        run.error = error
+        run.result = Result("" if error else run.answer, self.id, run.receipt, status, problem)
+        self.emit(run.result)
+
+    @property
+    def sandbox(self) -> Sandbox:
+        return self._adapter("sandbox", self.services.sandbox)
+
+    @property
+    def egress(self) -> Egress:
+        return self._adapter("egress", self.services.egress)
+
+    @property
+    def spawner(self) -> Spawner:
+        return self._adapter("spawner", self.services.spawner)
+
+    @property
+    def has_state(self) -> bool:
+        """Tell whether closing would lose something, such as a shell or a standing approval."""
+        return bool(self._resources or self._approved)
+
+    def _adapter[T](self, name: str, make: Callable[[Session], T]) -> T:
+        if name not in self._adapters:
+            self._adapters[name] = make(self)
+            self.cleanup.push_async_callback(self._adapters[name].aclose)
+        adapter: T = self._adapters[name]
+        return adapter
+
+    async def resource[T](
+        self, open_it: Callable[[SessionView], AbstractAsyncContextManager[T]]
+    ) -> T:
+        if open_it not in self._resources:
+            async with self._opening.setdefault(open_it, asyncio.Lock()):
+                if open_it not in self._resources:
+                    opened = await self.cleanup.enter_async_context(open_it(self))
+                    self._resources[open_it] = opened
+        resource: T = self._resources[open_it]
+        return resource
+
+    async def require_approval(self, request: Approval, scope: Hashable = None) -> None:
+        if self.approver is None:
+            reason = f"{request.reason}, and nobody is there to approve it"
+            raise Refusal(reason, request.rule, request.source)
+        key = (request.tool, request.rule, request.source, scope)
+        async with self.asking:
+            answer: Any = True
+            if key not in self._approved:
+                self.emit(request)
+                answer = await call_off_loop(self.approver, request)
+            if answer == "session":
+                self._approved.add(key)
+            approved = answer is True or answer == "session"
+            self.emit(Answered(request.call_id, request.rule, approved))
+        if not approved:
+            raise Refusal(f"{request.reason}, and the user said no", request.rule, request.source)
+
+    async def pass_on(self, request: Approval | Question) -> Any:
+        """Put a subagent's approval or question to this session's user, in its turn."""
+        answerer = self.approver if isinstance(request, Approval) else self.asker
+        if answerer is None:
+            return None
+        async with self.asking:
+            self.emit(request)
+            return await call_off_loop(answerer, request)
+
+    async def aclose(self) -> None:
+        try:
+            await self.cleanup.aclose()
+        finally:
+            await self.gate.run_ended()
+
+
+def user_message(prompt: str, images: Sequence[Image] = ()) -> UserMessage:
+    if not prompt.strip() and not images:
+        raise ConfigError("The prompt is empty.")
+    if len(prompt) > MAX_PROMPT_CHARACTERS:
+        raise ConfigError(f"The prompt is over the limit of {MAX_PROMPT_CHARACTERS:,} characters.")
+    return UserMessage(ToolResult([prompt, *images] if prompt.strip() else images).content)
