@@ -6,7 +6,7 @@ import sys
 import psutil
 import pytest
 
-from remit.sandbox import egress
+from remit.sandbox.network import egress
 from remit.tools.ops.redact import redact
 
 OPS = ["tool::system_*", "tool::process_*", "tool::disk_*", "tool::network_*"]

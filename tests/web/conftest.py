@@ -3,7 +3,7 @@ import socket
 import pytest
 
 from remit.core.folders import default_folders
-from remit.sandbox import egress
+from remit.sandbox.network import egress
 from tests.site import Site
 
 

@@ -6,8 +6,8 @@ from ipaddress import IPv4Address, IPv6Address
 import pytest
 
 from remit.core.errors import ToolError
-from remit.sandbox.addresses import canonical_host, is_public
-from remit.sandbox.dial import upstream_for
+from remit.sandbox.network.addresses import canonical_host, is_public
+from remit.sandbox.network.dial import upstream_for
 
 NOT_PUBLIC = """
     0.0.0.0 127.0.0.1 127.255.255.254 10.0.0.1 172.16.0.0 172.31.255.255 192.168.1.1 169.254.169.254

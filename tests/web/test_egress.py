@@ -7,9 +7,9 @@ import pytest
 from pyreqwest.http import Url
 
 from remit.core.errors import Refusal, ToolError
-from remit.sandbox import dial
-from remit.sandbox import proxy as proxy_module
-from remit.sandbox.dial import basic_login
+from remit.sandbox.network import dial
+from remit.sandbox.network import proxy as proxy_module
+from remit.sandbox.network.dial import basic_login
 from tests.site import Response
 
 

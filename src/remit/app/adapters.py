@@ -35,7 +35,7 @@ class SessionAdapters:
         return open_sandbox(session)
 
     def egress(self, session: Session) -> Egress:
-        from remit.sandbox.egress import open_egress
+        from remit.sandbox.network.egress import open_egress
 
         return open_egress(session)
 

@@ -136,6 +136,17 @@ class Notice(Struct, tag="notice"):
     text: str
 
 
+class Connection(Struct, tag="connection"):
+    """The egress check allowed or refused a connection of a tool or a command."""
+
+    host: str
+    port: int
+    allowed: bool
+    # The rule that decided, and where it was written. Empty for a public host under no `hosts`.
+    rule: str = ""
+    source: str = ""
+
+
 class ChildEvent(Struct, tag="child"):
     agent_id: str
     event: Event
@@ -169,6 +180,7 @@ Event = (
     | Answered
     | Question
     | Notice
+    | Connection
     | ChildEvent
     | Result
 )

@@ -5,7 +5,6 @@ import os
 from asyncio.subprocess import Process
 from collections.abc import Sequence
 from contextlib import suppress
-from urllib.parse import urlsplit
 
 from msgspec import Struct
 
@@ -18,6 +17,7 @@ from remit.sandbox.bubblewrap import Bubblewrap
 from remit.sandbox.explain import explain, notes
 from remit.sandbox.layout import Layout, Planner
 from remit.sandbox.local import PlainSandbox
+from remit.sandbox.network.commands import CommandNetwork
 from remit.sandbox.overlays import Overlays
 from remit.sandbox.paths import inside_any
 
@@ -29,7 +29,6 @@ class Running(Struct):
     layout: Layout
     stamps: list[object]
     overlays: Overlays
-    relay: asyncio.Task[None] | None = None
 
 
 class ConfinedSandbox(PlainSandbox):
@@ -49,7 +48,7 @@ class ConfinedSandbox(PlainSandbox):
         self._latest: Running | None = None
         self._watch: asyncio.TimerHandle | None = None
         self._over_limit = ""
-        self._proxy_port = 0
+        self._network = CommandNetwork(session, backend)
 
     async def stop(self, process: Process) -> None:
         running = self._running.get(process)
@@ -62,6 +61,8 @@ class ConfinedSandbox(PlainSandbox):
         if self._over_limit:
             reason, self._over_limit = self._over_limit, ""
             return reason
+        if refused := self._network.explain():
+            return refused
         if not self._latest:
             return ""
         if "failed to sign" in output or "cannot run gpg" in output:
@@ -78,6 +79,7 @@ class ConfinedSandbox(PlainSandbox):
         running = self._running.get(process)
         if not running:
             return False
+        self._network.next_command()
         layout = running.layout
         self._remove_redirects(running)
         # A listed path may have come or gone. The workspace is always there.
@@ -108,10 +110,6 @@ class ConfinedSandbox(PlainSandbox):
 
     async def _prepare(self, argv: Sequence[str], cwd: str) -> tuple[Launch, dict[str, str]]:
         grant, env = self._grant, dict(self._env)
-        if grant.hosts and not grant.no_network:
-            url = await self._session.egress.proxy_url()
-            self._proxy_port = urlsplit(url).port or 0
-            env |= environment.proxy_environment(grant, url)
         for running in self._running.values():
             self._remove_redirects(running)
         layout = self._layout()
@@ -120,7 +118,7 @@ class ConfinedSandbox(PlainSandbox):
         if inside_any(config, layout.writable) and not os.path.exists(config):
             os.makedirs(config, exist_ok=True)
             layout = self._layout()
-        launch = self._backend.launch(
+        launch, for_network = await self._network.launch(
             Request(
                 argv=argv,
                 cwd=cwd,
@@ -129,9 +127,9 @@ class ConfinedSandbox(PlainSandbox):
                 scratch=str(self.scratch),
                 memory_mb=self._settings.memory_mb,
                 processes=self._settings.processes,
-                proxy_port=self._proxy_port,
             )
         )
+        env |= for_network
         launch.layout, launch.redirects = layout, layout.redirects()
         env |= environment.project_environment(grant, layout.venv)
         env |= environment.cache_environment(grant, layout.caches, launch.discarding)
@@ -144,10 +142,6 @@ class ConfinedSandbox(PlainSandbox):
         assert layout
         overlays = Overlays(process.pid, launch.overlays)
         running = Running(launch, layout, _stamps(layout, launch), overlays)
-        if launch.listener_fd is not None:
-            from remit.sandbox.relay import start_relay
-
-            running.relay = start_relay(launch.listener_fd, self._proxy_port)
         self._running[process] = self._latest = running
         if not self._watch:
             self._watch = asyncio.get_running_loop().call_later(WATCH_SECONDS, self._check_limits)
@@ -168,8 +162,6 @@ class ConfinedSandbox(PlainSandbox):
     def _forget(self, process: Process) -> None:
         if running := self._running.pop(process, None):
             running.overlays.close()
-            if running.relay:
-                running.relay.cancel()
 
     def _remove_redirects(self, running: Running) -> None:
         for path in running.launch.redirects:

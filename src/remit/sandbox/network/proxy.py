@@ -10,8 +10,8 @@ from typing import Protocol, Self
 from pyreqwest.http import Url
 
 from remit.core.errors import Refusal, ToolError
-from remit.sandbox.addresses import canonical_host
-from remit.sandbox.dial import Streams, basic_login, dial, read_head
+from remit.sandbox.network.addresses import canonical_host
+from remit.sandbox.network.dial import Streams, basic_login, dial, read_head
 
 MAX_CONNECTIONS = 256
 MAX_FAILURES = 100

@@ -4,7 +4,7 @@ import asyncio
 import socket
 from contextlib import suppress
 
-from remit.sandbox.proxy import MAX_CONNECTIONS
+from remit.sandbox.network.proxy import MAX_CONNECTIONS
 
 
 def start_relay(channel_fd: int, port: int) -> asyncio.Task[None]:

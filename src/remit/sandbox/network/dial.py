@@ -9,7 +9,7 @@ from urllib.parse import unquote
 from pyreqwest.http import Url
 
 from remit.core.errors import ToolError
-from remit.sandbox.addresses import is_public
+from remit.sandbox.network.addresses import is_public
 
 type Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 CONNECT_SECONDS = 20

@@ -8,10 +8,8 @@ from remit.context.session import SessionView
 from remit.core.errors import Refusal, ToolError
 from remit.core.events import Approval
 from remit.core.patterns import host_matches
-from remit.policy.grant import Grant
-from remit.policy.limits import BUILT_IN
-from remit.sandbox.addresses import canonical_host, is_public, literal_address
-from remit.sandbox.proxy import Proxy
+from remit.sandbox.network.addresses import canonical_host, is_public, literal_address
+from remit.sandbox.network.proxy import Proxy
 
 # From a host's name to its addresses. Raises `OSError` if it has none.
 type Resolver = Callable[[str], Awaitable[list[str]]]

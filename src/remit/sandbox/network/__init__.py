@@ -1,0 +1,1 @@
+"""Where a session may connect: the egress check, and the ways that connections reach it."""
