@@ -88,14 +88,6 @@ def _flag_protected(receipt: Receipt) -> None:
         )
 
 
-def choose_display() -> Display:
-    if not (sys.stdout.isatty() and sys.stderr.isatty()):
-        return Display()
-    from remit.cli.terminal import TerminalDisplay
-
-    return TerminalDisplay()
-
-
 def describe_receipt(receipt: Receipt, session_id: str) -> str:
     """Calls, refusals and tokens include those of every subagent."""
     tree = [receipt]

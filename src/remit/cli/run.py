@@ -11,7 +11,7 @@ import click
 
 from remit.app import App
 from remit.cli.asking import choose_approver, choose_asker, read_line, somebody_is_there
-from remit.cli.display import choose_display
+from remit.cli.display import Display
 from remit.cli.options import json_option, mcp_config_option, profile_option, was_given, yes_option
 from remit.cli.output import print_json, run_async
 from remit.core.errors import ConfigError
@@ -107,6 +107,14 @@ def _nearest_command(word: str, commands: Sequence[str]) -> str | None:
     swapped = [name for name in known if sorted(name) == sorted(word) and name[0] == word[0]]
     found = get_close_matches(word[:50], known, 1, 0.78) or swapped
     return known[found[0]] if found else None
+
+
+def choose_display() -> Display:
+    if not (sys.stdout.isatty() and sys.stderr.isatty()):
+        return Display()
+    from remit.cli.terminal import TerminalDisplay
+
+    return TerminalDisplay()
 
 
 def _piped_input(has_prompt: bool) -> str:

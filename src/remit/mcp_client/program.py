@@ -33,7 +33,7 @@ class Program:
         self._process = process
         self._stdin = process.stdin
         self._sandbox = sandbox
-        self._watchdog: Process | None = None
+        self._watchdog: asyncio.subprocess.Process | None = None
         self._stderr = b""
         self._draining = asyncio.create_task(self._drain(process.stderr))
         self.output = process.stdout

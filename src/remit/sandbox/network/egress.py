@@ -8,6 +8,8 @@ from remit.context.session import SessionView
 from remit.core.errors import Refusal, ToolError
 from remit.core.events import Approval
 from remit.core.patterns import host_matches
+from remit.policy.grant import Grant
+from remit.policy.limits import BUILT_IN
 from remit.sandbox.network.addresses import canonical_host, is_public, literal_address
 from remit.sandbox.network.proxy import Proxy
 
