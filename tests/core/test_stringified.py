@@ -5,8 +5,8 @@ import pydantic
 import pytest
 
 from remit import Needs, tool
+from remit.context.extensions import Deny, Plugin
 from remit.core.errors import BadArguments
-from remit.core.extensions import Deny, Plugin
 from remit.core.signature import SchemaArguments, TypedArguments
 
 

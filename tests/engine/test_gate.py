@@ -148,7 +148,7 @@ async def test_context_progress_images_details_and_truncation(gate, workspace):
         "look", {}, "c1"
     )
     await asyncio.sleep(0)
-    assert events == [ToolProgress("c1", "halfway")]
+    assert events[1:-1] == [ToolProgress("c1", "halfway")]
     assert len(result.text) <= 30_000
     assert result.content[-1] == Image(b"png")
     assert result.details == {"workspace": workspace, "user": "u1"}

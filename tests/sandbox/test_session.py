@@ -71,7 +71,7 @@ async def test_landlock_counts_as_none_for_what_it_cannot_hold(
     opened = await gate(tools=["shell"], **rule)
     assert not opened.tools
     with pytest.raises(Refusal, match="it cannot"):
-        _ = opened.sandbox
+        _ = opened.session.sandbox
 
 
 async def test_landlock_of_linux_6_8_still_holds_verifier(working):

@@ -6,7 +6,7 @@ from dbos import DBOS
 
 from remit import ModelError, Profile, tool
 from remit.server import Host, Limits
-from remit.server.worker import ask_dbos
+from remit.server.durable.worker import ask_dbos
 from remit.testing import ScriptedModel, call
 from tests.server.helpers import (
     ALICE,
@@ -94,7 +94,7 @@ async def test_runs_go_on_after_a_restart_and_repeat_no_call(workspace):
 
 
 async def test_old_runs_are_deleted_once_they_have_ended(serve, pause, monkeypatch):
-    monkeypatch.setattr("remit.server.worker.PRUNE_SECONDS", 0.05)
+    monkeypatch.setattr("remit.server.durable.worker.PRUNE_SECONDS", 0.05)
     limits = Limits(workers=1, finished_run_days=1e-6)
     http = await serve(["Done.", pause], [WRITER], durable=True, limits=limits)
     done, running, waiting, cancelled = [await queue(http, message="Hi") for _ in range(4)]

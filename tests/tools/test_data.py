@@ -248,7 +248,7 @@ async def test_jq_sees_no_environment_and_no_other_file(run, fails, workspace, h
 
 
 def workers():
-    return [p for p in psutil.Process().children() if "data_worker" in " ".join(p.cmdline())]
+    return [p for p in psutil.Process().children() if "data.worker" in " ".join(p.cmdline())]
 
 
 async def test_an_endless_jq_program_is_stopped(tools, fails, workspace, monkeypatch):

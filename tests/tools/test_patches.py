@@ -6,9 +6,9 @@ import re
 import pytest
 
 from remit.core.errors import ToolError
+from remit.tools.files.hunks import apply_hunks
 from remit.tools.files.patch_format import MAX_CHARACTERS, parse_patch
 from remit.tools.files.textfile import TextFile, diff
-from remit.tools.hunks import apply_hunks
 from tests.tools.file_support import FILE_TOOLS, commit, failure, git, ok, tree, write
 
 # Lines that look like a patch's own syntax, and that repeat.

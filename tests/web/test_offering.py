@@ -35,4 +35,4 @@ async def test_a_tool_that_cannot_work_is_withheld_with_a_hint(
     configure(f"[web]\n{setting}")
     opened = await gate(tools=[f"tool::{name}"])
     assert name not in opened.tools
-    assert hint in opened.grant.removed[f"tool::{name}"].reason
+    assert hint in opened.session.grant.removed[f"tool::{name}"].reason

@@ -126,7 +126,9 @@ def without_sandbox(grant: Grant, tool_ids: Iterable[str], problem: str) -> Gran
 
 def within(now: Grant, then: Grant, removal: Removal) -> Grant:
     """Keep only what an earlier grant had too: its limits, tools and delegates."""
-    grant = remove_tools(narrow(now, then), dict.fromkeys(now.tools.keys() - then.tools, removal))
+    # The later run counts as a descendant, so a scheduled run makes no schedule.
+    lost = now.tools.keys() - inherited(then).tools
+    grant = remove_tools(narrow(now, then), dict.fromkeys(lost, removal))
     return keep_delegates(grant, (rule.pattern for rule in then.delegates))
 
 

@@ -20,7 +20,8 @@ from remit.core.tool import Tool
 from remit.server.access import Access, Authenticate, User
 from remit.server.api import Api
 from remit.server.completions import Completions
-from remit.server.durable_api import durable_endpoints, schedule_tools
+from remit.server.durable.api import durable_endpoints, schedule_tools
+from remit.server.durable.queue import Queue
 from remit.server.errors import json_response
 from remit.server.guard import Guard
 from remit.server.hosted import HostedApp
@@ -28,7 +29,6 @@ from remit.server.lazy import Lazy
 from remit.server.limits import Limits
 from remit.server.mcp_route import McpRoute
 from remit.server.page import page
-from remit.server.queue import Queue
 from remit.server.routing import openapi
 from remit.server.runner import Runner
 from remit.server.served import Given

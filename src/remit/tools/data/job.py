@@ -110,7 +110,7 @@ def _convert(job: Job, source: BinaryIO, write: Write, notes: list[str]) -> None
 def _query(
     job: Job, query: str, source: BinaryIO, notes: list[str], layout: Layout
 ) -> Iterator[bytes]:
-    from remit.tools.data_csv_numbers import for_jq
+    from remit.tools.data.csv_numbers import for_jq
     from remit.tools.data.jq_program import run_jq
 
     if job.source != "csv":
@@ -144,7 +144,7 @@ def _read(job: Job, source: BinaryIO, notes: list[str], layout: Layout) -> Docum
 
 def _write(job: Job, document: Document, write: Write, notes: list[str], layout: Layout) -> None:
     if job.target == "csv":
-        from remit.tools.data_csv_writing import write_csv
+        from remit.tools.data.csv_writing import write_csv
 
         write_csv(document, write, notes, job.output_delimiter, layout)
     elif job.target == "yaml":

@@ -12,9 +12,9 @@ from msgspec.structs import replace
 from remit.context.session import CallContext
 from remit.core.errors import ToolError
 from remit.tools.files.fileio import atomic_writer, not_found, open_parent, outside_git, status
+from remit.tools.files.hunks import apply_hunks
 from remit.tools.files.patch_format import FilePatch
 from remit.tools.files.textfile import TextFile, read_text, split_lines
-from remit.tools.hunks import apply_hunks
 
 
 class Version(Struct, frozen=True):

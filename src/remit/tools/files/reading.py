@@ -8,8 +8,8 @@ from pathlib import Path
 from remit.context.session import CallContext
 from remit.core.errors import ToolError
 from remit.core.tool import Tool, ToolResult, path_arguments, tool
-from remit.tools.documents import text_chunks
 from remit.tools.files import ripgrep
+from remit.tools.files.documents import text_chunks
 from remit.tools.files.fileio import Entry, is_folder, open_readable, status, walk
 from remit.tools.files.globs import Glob
 from remit.tools.files.textfile import GIVE_ENCODING

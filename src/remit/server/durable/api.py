@@ -4,7 +4,7 @@ from starlette.requests import Request
 
 from remit.context.session import CallContext
 from remit.core.tool import Tool, tool
-from remit.server.queue import Queue
+from remit.server.durable.queue import Queue
 from remit.server.routing import USER, Endpoint, Page
 from remit.server.shapes import ChatRequest, Done, RunView, ScheduleView
 

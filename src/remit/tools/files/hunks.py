@@ -4,7 +4,7 @@ from bisect import bisect_left, bisect_right
 from collections import defaultdict
 
 from remit.core.errors import ToolError
-from remit.tools.anchors import Scope, find_scopes, heading_scopes
+from remit.tools.files.anchors import Scope, find_scopes, heading_scopes
 from remit.tools.files.patch_format import Hunk
 from remit.tools.files.textfile import TextFile, split_lines
 

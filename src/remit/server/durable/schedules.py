@@ -13,12 +13,12 @@ from dbos import DBOS
 
 from remit.core.errors import ToolError
 from remit.policy.grant import Grant
+from remit.server.durable.jobs import Job
+from remit.server.durable.worker import QUEUE, Worker, ask_dbos
 from remit.server.errors import HttpError
 from remit.server.hosted import user_key
-from remit.server.jobs import Job
 from remit.server.limits import Limits
 from remit.server.shapes import ChatRequest, ScheduleView
-from remit.server.worker import QUEUE, Worker, ask_dbos
 
 MAX_PROMPT = 20_000
 

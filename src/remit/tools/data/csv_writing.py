@@ -10,7 +10,7 @@ from typing import Any
 
 from remit.core.errors import ToolError
 from remit.tools.data.csv_format import MAX_COLUMNS, Layout, parse_delimiter
-from remit.tools.data_csv_numbers import NUMBER
+from remit.tools.data.csv_numbers import NUMBER
 from remit.tools.data.json_format import (
     Document,
     Write,

@@ -14,9 +14,9 @@ from remit.server.runner import Runner
 from remit.store import sqlite_path
 
 if TYPE_CHECKING:
-    from remit.server.durable import Runs
-    from remit.server.schedules import Schedules
-    from remit.server.worker import Worker
+    from remit.server.durable.runs import Runs
+    from remit.server.durable.schedules import Schedules
+    from remit.server.durable.worker import Worker
 
 
 class Queue:
@@ -38,19 +38,19 @@ class Queue:
 
     @asynccontextmanager
     async def _work(self) -> AsyncIterator[Worker]:
-        module = await call_off_loop(import_module, "remit.server.worker")
+        module = await call_off_loop(import_module, "remit.server.durable.worker")
         worker = module.Worker(self._runner, self._access, self._file)
         async with worker.running():
             yield worker
 
     async def runs(self) -> Runs:
         await self._worker.get()
-        from remit.server.durable import Runs
+        from remit.server.durable.runs import Runs
 
         return Runs(self._runner)
 
     async def schedules(self) -> Schedules:
         worker = await self._worker.get()
-        from remit.server.schedules import Schedules
+        from remit.server.durable.schedules import Schedules
 
         return Schedules(worker, self._runner.limits)

@@ -21,8 +21,8 @@ from remit.core.calling import call_off_loop
 from remit.core.errors import ConfigError, RemitError
 from remit.core.store import StoreError
 from remit.server.access import Access
+from remit.server.durable.jobs import Checkpoint, Job, Progress, attempt
 from remit.server.errors import describe, logger
-from remit.server.jobs import Checkpoint, Job, Progress, attempt
 from remit.server.runner import Runner
 from remit.server.shapes import Outcome
 

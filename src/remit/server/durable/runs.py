@@ -7,13 +7,13 @@ import msgspec
 from dbos import DBOS, WorkflowStatus
 
 from remit.server.access import User
+from remit.server.durable.jobs import Job
+from remit.server.durable.worker import QUEUE, VERSION, WORKFLOW, ask_dbos
 from remit.server.errors import HttpError
 from remit.server.hosted import user_key
-from remit.server.jobs import Job
 from remit.server.limits import too_many
 from remit.server.runner import Runner, RunRequest
 from remit.server.shapes import ChatRequest, Outcome, RunStatus, RunView
-from remit.server.worker import QUEUE, VERSION, WORKFLOW, ask_dbos
 
 _UNFINISHED: dict[str, RunStatus] = {"ENQUEUED": "queued", "PENDING": "running"}
 

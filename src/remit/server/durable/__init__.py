@@ -1,0 +1,1 @@
+"""Runs and schedules that outlive their worker, on DBOS."""
