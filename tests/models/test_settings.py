@@ -92,10 +92,11 @@ async def test_an_output_schema_goes_in_each_formats_own_field(serve, provider):
 
 
 @pytest.mark.parametrize(("name", "sent"), [("gpt-4.1", True), ("gpt-oss-20b", False)])
-async def test_an_output_schema_never_stops_a_model_from_calling_tools(serve, name, sent):
-    server, model = serve("openai", ["{}"], name)
+@pytest.mark.parametrize("provider", ["openai-chat", "openai-responses"])
+async def test_an_output_schema_never_stops_a_model_from_calling_tools(serve, provider, name, sent):
+    server, model = serve(provider, ["{}"], name)
     await model.chat("", [READ], TICKET).reply([user("Hi")], discard)
-    assert ("response_format" in server.requests[0]) == sent
+    assert (b"json_schema" in server.bodies[0]) == sent
 
 
 @pytest.mark.parametrize(

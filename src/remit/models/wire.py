@@ -49,6 +49,7 @@ class Wire(ABC):
     def __init__(self, provider: str, model: str, settings: ModelSettings) -> None:
         self.provider = provider
         self.model = model
+        self.is_openai_model = bool(re.search(r"(^|/)(gpt-\d|o\d)", model))
         self.settings = settings
         self.max_output = settings.max_output_tokens
         self.refused: set[Feature] = set()
@@ -84,7 +85,8 @@ class Wire(ABC):
         return []
 
     def takes_output_schema_with_tools(self) -> bool:
-        return True
+        # Servers of open models hold every token to the schema, so no tool could be called.
+        return self.is_openai_model or self.dialect != "openai"
 
     @abstractmethod
     def tool(self, spec: ToolSpec) -> Json: ...

@@ -1,6 +1,5 @@
 """OpenAI's Chat Completions, as OpenAI, Gemini, OpenRouter, Ollama and most servers speak it."""
 
-import re
 from collections.abc import Sequence
 
 import msgspec
@@ -43,7 +42,6 @@ class Completions(Wire):
             self.dialect = "gemini"
         elif "claude" in model:
             self.dialect = "anthropic"
-        self._is_openai_model = bool(re.search(r"(^|/)(gpt-\d|o\d)", model))
 
     def url(self, base: str) -> str:
         return f"{base}/chat/completions"
@@ -61,16 +59,12 @@ class Completions(Wire):
         if self.max_output:
             # OpenAI refuses the old name, and some other servers ignore the new one. A server
             # that refuses the name that it is sent gets the other.
-            new_name = self._is_openai_model != ("max_tokens" in self.refused)
+            new_name = self.is_openai_model != ("max_tokens" in self.refused)
             options["max_completion_tokens" if new_name else "max_tokens"] = self.max_output
         if output_schema:
             output_format = openai_output_format(output_schema)
             options["response_format"] = {"type": "json_schema", "json_schema": output_format}
         return options
-
-    def takes_output_schema_with_tools(self) -> bool:
-        # Servers of open models hold every token to the schema, so no tool could be called.
-        return self._is_openai_model or self.dialect != "openai"
 
     def opening(self, system: str) -> list[Json]:
         marker = self.cache_breakpoint()
