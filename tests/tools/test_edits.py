@@ -1,11 +1,17 @@
+import json
 import os
+import random
+import re
 import stat
+import time
 
 import pytest
 
 from remit.context.session import CallContext
 from remit.tools.files import textfile
-from remit.tools.files.fileio import atomic_writer, open_parent
+from remit.tools.files.fileio import open_parent
+from remit.tools.files.replacing import replace_text
+from remit.tools.files.writing import atomic_writer
 from tests.tools.file_support import FILE_TOOLS, failure, ok, tree, write
 
 
@@ -208,3 +214,91 @@ async def test_bare_carriage_returns_are_line_ends(g, workspace):
     assert "line 2" in await ok(g, "file_edit", path="a", old="two\nthree", new="2\n3")
     await ok(g, "apply_patch", patch="--- a\n+++ a\n@@\n one\n+and\n")
     assert tree(workspace) == {"a": b"one\rand\r2\r3\r"}
+
+
+def edited(before, old, new, everywhere=False):
+    return replace_text(textfile.TextFile("f", before), old, new, everywhere)[0].text
+
+
+def test_a_line_feed_stands_for_either_line_end():
+    rng = random.Random(1)
+    for _ in range(500):
+        before = "".join(rng.choices(["a", "b", "\n", "\r\n"], k=12))
+        old = "".join(rng.choices("ab\n", k=rng.randint(1, 3)))
+        expected, count = re.subn(old.replace("\n", r"\r?\n"), "X", before)
+        if count:
+            assert edited(before, old, "X", everywhere=True) == expected
+
+
+@pytest.mark.parametrize(
+    ("there", "given", "named"),
+    [
+        ("It\u2019s", "It's", "It has U+2019 RIGHT SINGLE QUOTATION MARK"),
+        ("a\xa0b", "a b", "It has U+00A0 NO-BREAK SPACE"),
+        ("a\u200bb", "ab", "It has U+200B ZERO WIDTH SPACE"),
+        ("cafe\u0301", "caf\xe9", "It has U+0301 COMBINING ACUTE ACCENT"),
+        ("a-b", "a\u2013b", "You gave U+2013 EN DASH"),
+    ],
+)
+async def test_a_look_alike_character_is_named(g, workspace, there, given, named):
+    write(workspace, {"a": f"one\n\n{there}\n", f"shot {there}.txt": ""})
+    error = await failure(g, "file_edit", path="a", old=given, new="x")
+    assert named in error and error.endswith(f"Line 3 has:\n{there}")
+    assert named in await failure(g, "apply_patch", patch=f"--- a\n+++ a\n@@\n-{given}\n")
+    assert named in await failure(g, "file_read", path=f"shot {given}.txt")
+
+
+async def test_a_missed_edit_among_repeated_lines_takes_linear_time(g, workspace):
+    write(workspace, {"a": "same\n" * 200_000})
+    old, started = "same\n" * 20_000 + "other\n", time.process_time()
+    assert "is not in" in await failure(g, "file_edit", path="a", old=old, new="x")
+    patch = "--- a\n+++ a\n@@\n" + " same\n" * 20_000 + "-other\n"
+    assert "does not match" in await failure(g, "apply_patch", patch=patch)
+    # Comparing at every line takes four billion steps.
+    assert time.process_time() - started < 5
+
+
+async def test_an_edit_keeps_setgid_and_says_that_it_splits_a_hard_link(g, workspace):
+    write(workspace, {"a": "old"})
+    (workspace / "a").chmod(0o2755)
+    (workspace / "b").hardlink_to(workspace / "a")
+    assert "had hard links" in await ok(g, "file_edit", path="a", old="old", new="new")
+    assert tree(workspace) == {"a": b"new", "b": b"old"}
+    assert stat.S_IMODE((workspace / "a").stat().st_mode) == 0o2755
+
+
+async def test_line_numbers_that_a_model_pastes_back_never_reach_the_file(g, workspace):
+    write(workspace, {"a": "x\n\ty\nx\n"})
+    await ok(g, "file_edit", path="a", old="2\t\ty\n3\tx", new="2\t\tz\nnew\n3\tx")
+    await ok(g, "file_edit", path="a", old="4\tx", new="w")
+    for tool, arguments in [
+        ("file_edit", {"path": "a", "old": "new", "new": "3\tnewer\n4\tmore"}),
+        ("file_write", {"path": "a", "content": "1\tx\n2\tb\n"}),
+        ("apply_patch", {"patch": "--- a\n+++ a\n@@\n 1\tx\n+2\tb\n"}),
+    ]:
+        assert "line numbers" in await failure(g, tool, **arguments)
+    assert tree(workspace) == {"a": b"x\n\tz\nnew\nw\n"}
+
+
+async def test_a_table_s_own_numbers_are_not_taken_for_line_numbers(g, workspace):
+    await ok(g, "file_write", path="a", content="1\tfig\n2\tplum\n")
+    await ok(g, "file_edit", path="a", old="2\tplum", new="2\tpear")
+    assert "is not in" in await failure(g, "file_edit", path="a", old="1\tpear", new="1\tlime")
+    assert tree(workspace) == {"a": b"1\tfig\n2\tpear\n"}
+
+
+@pytest.mark.parametrize("indent", [1, None])
+async def test_a_notebook_is_read_and_edited_as_its_cells(g, workspace, indent):
+    picture = {"data": {"image/png": "A" * 60_000, "text/plain": ["<Figure>"]}}
+    cells = [
+        {"cell_type": "code", "source": ['a = "é"\n', "plot(a)"], "outputs": [picture]},
+        {"cell_type": "markdown", "source": "# Findings"},
+    ]
+    write(workspace, {"a.ipynb": json.dumps({"cells": cells}, indent=indent)})
+    shown = await ok(g, "file_read", path="a.ipynb")
+    assert len(shown) < 300
+    assert all(part in shown for part in ('a = "é"', "<Figure>", "# Findings"))
+    await ok(g, "file_edit", path="a.ipynb", old='"é"\nplot(a)\n', new='"b"\n\nshow(a)\n')
+    after = json.loads((workspace / "a.ipynb").read_text())["cells"]
+    assert after == [cells[0] | {"source": ['a = "b"\n', "\n", "show(a)"]}, cells[1]]
+    assert "no longer" in await failure(g, "file_edit", path="a.ipynb", old='"cells":', new="")

@@ -10,6 +10,7 @@ from remit.policy.protected import PROTECTED
 from remit.tools.files.globs import Glob
 from remit.tools.git.repository import passes
 from tests.tools.file_support import FILE_TOOLS, commit, failure, git, ok, pages, write
+from tests.web.pdfs import pdf, text_page
 
 
 @pytest.fixture
@@ -169,6 +170,7 @@ async def test_the_names_that_rg_picks_are_those_that_the_glob_matches(g, worksp
     write(workspace, dict.fromkeys(paths, "") | {".git/info/exclude": "!aa\n"})
     for _ in range(40):
         pattern = "".join(rng.choices(["*", "*", "a", ".", ".py", "é"], k=rng.randint(1, 3)))
+        pattern = rng.choice(["", "./", "**/", "*/"]) + pattern + rng.choice(["", "{a,py}"])
         found = await g.invoke("file_glob", {"pattern": pattern})
         assert found.details["paths"] == list(filter(Glob(pattern).matches, paths)), pattern
 
@@ -234,3 +236,9 @@ async def test_search_says_where_a_match_is_in_a_line_that_it_cuts(g, workspace)
     above, match = (await ok(g, "file_search", pattern="needle", around=1)).split("\n")
     assert above == "min.js-1-12:3: above" and "1000 bytes into the line" in match
     assert await ok(g, "file_read", path="min.js", start=2, column=1000) == "needle\n"
+
+
+async def test_a_pdf_is_read_as_its_words(g, workspace):
+    write(workspace, {"terms": pdf(text_page("Cover"), text_page("Warranty lasts a year"))})
+    shown = await ok(g, "file_read", path="terms")
+    assert "[Page 2 of 2]" in shown and "Warranty lasts a year" in shown and "obj" not in shown

@@ -10,8 +10,8 @@ from remit.tools.data.json_format import encode
 
 # JSON's form, so `007` and `+44` are text. So is `12E3`, which is more often a code.
 NUMBER = re.compile(r"-?(0|[1-9]\d*)(\.\d+([eE][-+]?\d{1,3})?|[eE][-+]\d{1,3})?", re.A)
-# Text that a person would read as a number, such as `1,50`, `$5` or `12%`.
-_AMOUNT = re.compile(r"\W{0,3}\d[\d\s.,']*+\W{0,3}")
+# Text that a person would read as a number or a date: `1,50`, `$5`, `12%` or `31/01/2024`.
+_AMOUNT = re.compile(r"\W{0,3}\d[\d\s.,']*+\W{0,3}|\d\d?[-/]\d\d?[-/]\d{2,4}")
 _THOUSANDS = re.compile(r"-?[1-9]\d{0,2}(\.\d{3})?|0")
 
 # jq orders null before any number and any text after it, and adds and multiplies text, all
@@ -20,7 +20,7 @@ _DEFINITIONS = r"""
 .[1] as $_amounts | .[0] |
 def _is_amount: type == "string" and $_amounts[.];
 def _refuse: error("\(tojson) is text, because its column does not hold plain numbers alone. "
-  + "Clean such cells and use tonumber, or use explode to order them as text");
+  + "Clean such cells and use tonumber (strptime for dates), or use explode to order them as text");
 def _checked: if type == "array" then map(_checked) elif _is_amount then _refuse end;
 def _comparable($a; $b):
   if $a == null or $b == null then false

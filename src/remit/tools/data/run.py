@@ -13,7 +13,8 @@ from remit.core.errors import ToolError
 from remit.core.tool import ToolResult
 from remit.tools.data.job import Job, Outcome, perform
 from remit.tools.data.process import Workers
-from remit.tools.files.fileio import atomic_writer, open_readable
+from remit.tools.files.fileio import open_readable
+from remit.tools.files.writing import atomic_writer, finishes
 
 MAX_MEGABYTES = {"json": 512, "lines": 512, "csv": 4096, "yaml": 128, "text": 1024}
 # Up to this size a job takes less time than starting a process would.
@@ -64,17 +65,28 @@ async def run_job(
         request = msgspec.json.encode(job)
     except UnicodeEncodeError:
         raise ToolError("An argument holds half of a surrogate pair, so it is not text.") from None
+    notes: list[str] = []
     with ExitStack() as files:
         source = files.enter_context(open_readable(context, path)) if path else None
-        size = len(request) + (os.fstat(source.fileno()).st_size if source else 0)
+        found = os.fstat(source.fileno()) if source else None
+        size = len(request) + (found.st_size if found else 0)
         if size > (limit := MAX_MEGABYTES[job.source]) << 20:
             raise ToolError(f"{path or 'The text'} is over {limit:,} MB, the limit for its format.")
-        output = files.enter_context(atomic_writer(context, save_to)) if save_to else None
+        output = None
+        if save_to:
+            made_from = found if job.in_place else None
+            output = files.enter_context(
+                atomic_writer(context, save_to, made_from=made_from, notes=notes)
+            )
         if job.query is None and size <= SMALL_BYTES:
             outcome = await call_off_loop(perform, job, source, output)
         else:
             workers = await context.session.resource(Workers)
             outcome = await workers.run(request, source, output)
+        if save_to:
+            # Replacing the file may have to wait for a lock.
+            await finishes(files.pop_all().close)()
+    outcome.notes += notes
     return _result(outcome, job, save_to)
 
 

@@ -9,11 +9,32 @@ from typing import BinaryIO
 from remit.core.errors import ToolError
 from remit.tools.files.textfile import IF_UTF16, codec_name
 
+MAX_NOTEBOOK = 512 << 20
 _CHUNK = 1 << 16
 
 
 def text_chunks(file: BinaryIO, name: str, encoding: str) -> Iterator[str]:
-    """Yield pieces, none of them empty, with no BOM and with line feeds for bare CR line ends."""
+    """Yield pieces, none of them empty. With an `encoding`, any file is taken as plain text."""
+    if not encoding and file.read(5) == b"%PDF-":
+        from remit.tools.pdf import pdf_pages
+
+        return pdf_pages(file)
+    if (
+        not encoding
+        and name.lower().endswith(".ipynb")
+        and file.seek(0, io.SEEK_END) <= MAX_NOTEBOOK
+    ):
+        from remit.tools.files.notebooks import render
+
+        file.seek(0)
+        if cells := render(file.read().removeprefix(codecs.BOM_UTF8)):
+            return iter([cells])
+    file.seek(0)
+    return _plain_text(file, name, encoding)
+
+
+def _plain_text(file: BinaryIO, name: str, encoding: str) -> Iterator[str]:
+    """Leave out a BOM, and give line feeds for line ends that are bare CRs."""
     pieces = codecs.iterdecode(
         iter(lambda: file.read(_CHUNK), b""), codec_name(encoding), "replace"
     )

@@ -1,21 +1,15 @@
 """Tools that change files: write, edit, move, delete and patch."""
 
-import re
 import stat
 from typing import Any
 
 from remit.context.session import CallContext
 from remit.core.errors import ToolError
 from remit.core.tool import Needs, Tool, ToolResult, path_arguments, tool
-from remit.tools.files.fileio import atomic_writer, status
-from remit.tools.files.textfile import (
-    TextFile,
-    codec_name,
-    diff,
-    needs_encoding,
-    read_text,
-    split_lines,
-)
+from remit.tools.files.fileio import status
+from remit.tools.files.replacing import is_numbered_copy, replace_text
+from remit.tools.files.textfile import TextFile, codec_name, diff, read_text, split_lines
+from remit.tools.files.writing import atomic_writer, finishes, locked
 from remit.tools.rows import counted
 
 _WRITES = path_arguments(writes=["path"])
@@ -29,6 +23,8 @@ def _written(
     if path.endswith("/"):
         raise ToolError(f"{path} names a folder. Write a file in it; folders are made as needed.")
     old = read_text(context, real, encoding) if status(real) else None
+    if old and is_numbered_copy(content, old.text):
+        raise ToolError("`content` has file_read's line numbers. Give it without them.")
     style = old or TextFile(context.grant.relative(str(real)), encoding=codec_name(encoding))
     return old, style.with_text(style.adapt(content))
 
@@ -38,63 +34,40 @@ def _written(
     needs=_WRITES,
     preview=lambda arguments, context: diff(*_written(context, **arguments)),
 )
+@finishes
 def file_write(context: CallContext, path: str, content: str, encoding: str = "") -> str:
     """Create or overwrite a file, making its folders. Paths are relative to the workspace."""
-    old, new = _written(context, path, content, encoding)
-    _save(context, new)
+    with locked([context.writable(path)]):
+        old, new = _written(context, path, content, encoding)
+        notes = _save(context, new)
     lines = counted(len(split_lines(new.text)), "line")
-    return f"{'Overwrote' if old else 'Created'} {new.name} ({lines})."
+    return " ".join([f"{'Overwrote' if old else 'Created'} {new.name} ({lines}).", *notes])
 
 
-def _save(context: CallContext, new: TextFile) -> None:
-    with atomic_writer(context, context.workspace / new.name) as file:
+def _save(context: CallContext, new: TextFile) -> list[str]:
+    notes: list[str] = []
+    with atomic_writer(context, context.workspace / new.name, notes=notes) as file:
         file.write(new.encode())
+    return notes
 
 
 def _edited(
     context: CallContext, path: str, old: str, new: str, all: bool, encoding: str
-) -> tuple[TextFile, TextFile, list[int]]:
-    """Return the file before and after, and where each replacement starts."""
+) -> tuple[TextFile, TextFile, str]:
+    """Return the file before and after, and words for where it changed."""
     file = read_text(context, context.writable(path), encoding)
     if not old:
         raise ToolError("`old` is empty. Give the text to replace, or use file_write.")
     if old == new:
         raise ToolError("`old` and `new` are the same, so nothing would change.")
-    # file_read shows every line end as \n, so \n stands for either kind.
-    wanted = r"(?:\r\n|(?<!\r)\n)".join(map(re.escape, re.split(r"\r?\n", old)))
-    pattern = re.compile(wanted)
-    starts = [match.start() for match in pattern.finditer(file.text)]
-    if not file.is_decoded and not _is_safe_undecoded(file.text, old, starts):
-        raise needs_encoding(file.name)
-    if not starts:
-        raise ToolError(f"`old` is not in {file.name}. {_near_miss(file, old)}")
-    if not all and (second := pattern.search(file.text, starts[0] + 1)):
-        places = sorted({_line_at(file, at) for at in [second.start(), *starts[:10]]})
-        raise ToolError(
-            f"`old` is in {file.name} more than once (line {', '.join(map(str, places))}). "
-            "Include more of the text around it, or set `all`."
-        )
-    replacement = file.adapt(new)
-    return file, file.with_text(pattern.sub(lambda _: replacement, file.text)), starts
+    if encoding or not path.lower().endswith(".ipynb"):
+        return file, *replace_text(file, old, new, all)
+    from remit.tools.files import notebooks
 
-
-def _is_safe_undecoded(text: str, old: str, starts: list[int]) -> bool:
-    """In Shift-JIS, GBK and Big5, a character's second byte may look like ASCII from `0` up."""
-    return old.isascii() and (old[0] < "0" or all(text[at - 1 : at].isascii() for at in starts))
-
-
-def _line_at(file: TextFile, offset: int) -> int:
-    return file.text.count("\n", 0, offset) + 1
-
-
-def _near_miss(file: TextFile, old: str) -> str:
-    """Quote the text that differs from `old` only in white space, if there is any."""
-    words = old.split()
-    near = re.search(r"\s+".join(map(re.escape, words)), file.text) if words else None
-    if near is None:
-        return "Read the file again and copy the text exactly."
-    text = file.text[file.text.rfind("\n", 0, near.start()) + 1 : near.end()][-2000:]
-    return f"The white space differs. Line {_line_at(file, near.start())} has:\n{text}"
+    changed, where = replace_text(file, *notebooks.as_stored(file.text, old, new), all)
+    if notebooks.render(file.text) and not notebooks.render(changed.text):
+        raise ToolError(f"{file.name} would no longer be a notebook. Change one cell at a time.")
+    return file, changed, f"{where} of its JSON"
 
 
 @tool(
@@ -102,14 +75,15 @@ def _near_miss(file: TextFile, old: str) -> str:
     needs=_WRITES,
     preview=lambda arguments, context: diff(*_edited(context, **arguments)[:2]),
 )
+@finishes
 def file_edit(
     context: CallContext, path: str, old: str, new: str, all: bool = False, encoding: str = ""
 ) -> str:
     """Replace exact text in a file. `old` must occur once, unless `all` is set."""
-    before, after, starts = _edited(context, path, old, new, all, encoding)
-    _save(context, after)
-    where = f"line {_line_at(before, starts[0])}" if len(starts) == 1 else f"{len(starts)} places"
-    return f"Edited {after.name} at {where}."
+    with locked([context.writable(path)]):
+        _, changed, where = _edited(context, path, old, new, all, encoding)
+        notes = _save(context, changed)
+    return " ".join([f"Edited {changed.name} at {where}.", *notes])
 
 
 @tool(
@@ -176,14 +150,17 @@ def _preview_patch(arguments: Arguments, context: CallContext) -> str:
 
 
 @tool(effects={"write"}, needs=_patch_needs, preview=_preview_patch)
+@finishes
 def apply_patch(context: CallContext, patch: str) -> ToolResult:
     """Apply a unified diff (--- a/path, +++ b/path, @@ hunks) to one or more files, all or
     nothing. /dev/null creates or deletes a file."""
     from remit.tools.files.patch_format import parse_patch
     from remit.tools.files.patching import commit, plan
 
-    changes = plan(context, parse_patch(patch))
-    commit(context, changes)
+    files = parse_patch(patch)
+    with locked(context.writable(name) for file in files for name in (file.old, file.new) if name):
+        changes = plan(context, files)
+        notes = commit(context, changes)
     outcomes = {
         context.grant.relative(str(real)): (
             "deleted" if not change.after else "changed" if change.before else "created"
@@ -191,7 +168,7 @@ def apply_patch(context: CallContext, patch: str) -> ToolResult:
         for real, change in changes.items()
     }
     rows = [f"{outcome.capitalize()} {name}" for name, outcome in outcomes.items()]
-    return ToolResult("\n".join(rows) or "The patch changes nothing.", outcomes)
+    return ToolResult("\n".join(rows + notes) or "The patch changes nothing.", outcomes)
 
 
 TOOLS: list[Tool] = [file_write, file_edit, file_move, file_delete, apply_patch]

@@ -12,7 +12,6 @@ from remit.core.errors import Refusal, ToolError
 from remit.policy.hidden import maybe_unwritable
 from remit.policy.protected import PROTECTED
 from remit.tools.files.fileio import (
-    atomic_writer,
     not_found,
     open_parent,
     open_readable,
@@ -20,6 +19,7 @@ from remit.tools.files.fileio import (
     resolve_name,
     status,
 )
+from remit.tools.files.writing import atomic_writer
 
 
 def resolve_entry(context: CallContext, path: str) -> Path:

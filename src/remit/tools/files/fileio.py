@@ -1,25 +1,22 @@
-"""Read, write and walk files for a tool, within the grant.
+"""Open and walk files for a tool, within the grant.
 
 Tools run in the host's process, while a sandboxed job may swap a folder for a symlink at any
 moment. So a path is resolved and judged first, then opened name by name, following no link.
 """
 
-import errno
 import os
-import re
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
+from typing import BinaryIO, NamedTuple
 
 from remit.context.session import CallContext
 from remit.core.errors import Refusal, ToolError, did_you_mean
 from remit.policy.hidden import Hidden
 from remit.policy.limits import BUILT_IN
-
-if TYPE_CHECKING:
-    from pathspec import GitIgnoreSpec
+from remit.tools.files.ignore import IgnoreFile
+from remit.tools.files.lookalikes import name_differences
 
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 # Where there is O_PATH, passing through a folder needs no right to list it.
@@ -74,6 +71,10 @@ def _open(real: Path, flags: int) -> int:
             raise OSError(error.errno, error.strerror, str(real)) from None
 
 
+def open_folder(real: Path) -> int:
+    return _open(real, _FOLDER)
+
+
 def status(real: Path) -> os.stat_result | None:
     """Describe what is at a resolved path, a link as a link. `None` if nothing is."""
     with suppress(FileNotFoundError, NotADirectoryError), open_parent(real) as parent:
@@ -116,7 +117,7 @@ def open_readable(context: CallContext, path: str | Path) -> BinaryIO:
     except FileNotFoundError, NotADirectoryError:
         raise not_found(context, real) from None
     try:
-        _require_file(context, real, os.fstat(descriptor))
+        require_file(context, real, os.fstat(descriptor))
     except ToolError:
         os.close(descriptor)
         raise
@@ -132,7 +133,7 @@ def read_if_any(context: CallContext, path: str | Path) -> str:
     return ""
 
 
-def _require_file(context: CallContext, real: Path, found: os.stat_result) -> None:
+def require_file(context: CallContext, real: Path, found: os.stat_result) -> None:
     if not stat.S_ISREG(found.st_mode):
         what = "a folder, not a file" if stat.S_ISDIR(found.st_mode) else "not a regular file"
         raise ToolError(f"{context.grant.relative(str(real))} is {what}.")
@@ -153,46 +154,9 @@ def not_found(context: CallContext, real: Path) -> ToolError:
     for name, path in near.items():
         if hint.endswith(f" '{name}'?"):
             hint = f" Did you mean '{grant.relative(str(Path(path, rest)))}'?"
+            hint += name_differences(name, first_missing.name)
             break
     return ToolError(f"{grant.relative(str(real))} does not exist.{hint}")
-
-
-@contextmanager
-def atomic_writer(
-    context: CallContext, path: str | Path, *, mode: int | None = None
-) -> Iterator[BinaryIO]:
-    """Give a file that takes the path's place when the block ends, unless the block raises.
-
-    Its mode is `mode`, else the old file's, else the umask's.
-    """
-    real = outside_git(context, context.writable(path))
-    temporary = f".remit-{os.urandom(6).hex()}.tmp"
-    with open_parent(real, create=True) as folder:
-        old = status(real)
-        if old is not None:
-            _require_file(context, real, old)
-            if not old.st_mode & 0o222:
-                raise PermissionError(errno.EACCES, "The file is marked read-only", str(real))
-            mode = old.st_mode if mode is None else mode
-        flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
-        descriptor = os.open(temporary, flags, 0o666 if mode is None else 0o600, dir_fd=folder)
-        try:
-            with os.fdopen(descriptor, "wb") as file:
-                # A copy, so that a caller's text wrapper may close what it was given.
-                with os.fdopen(os.dup(descriptor), "wb") as given:
-                    yield given
-                if old is not None:
-                    with suppress(PermissionError):
-                        os.fchown(descriptor, old.st_uid, old.st_gid)
-                if mode is not None:
-                    os.fchmod(descriptor, mode & 0o777)
-                os.fsync(file)
-            os.replace(temporary, real.name, src_dir_fd=folder, dst_dir_fd=folder)
-        except BaseException:
-            with suppress(OSError):
-                os.unlink(temporary, dir_fd=folder)
-            raise
-    context.changed(real)
 
 
 def walk(
@@ -215,7 +179,7 @@ def walk(
     real = context.readable(root)
     hidden = Hidden(context.grant, str(real))
 
-    def visit(folder: int, prefix: str, rules: list[_Ignores], left: int) -> Iterator[Entry]:
+    def visit(folder: int, prefix: str, rules: list[IgnoreFile], left: int) -> Iterator[Entry]:
         with os.scandir(folder) as listing:
             items = {item.name: item for item in listing}
         if not ignored and ".gitignore" in items:
@@ -243,7 +207,7 @@ def walk(
 
     if status(real) is None:
         raise not_found(context, real)
-    top = _open(real, _FOLDER)
+    top = open_folder(real)
     try:
         above = [] if ignored else _ignores_above(context, real)
         yield from visit(top, str(real).rstrip("/") + "/", above, min(depth, MAX_DEPTH))
@@ -259,26 +223,14 @@ def _describe(path: str, found: os.stat_result) -> Entry:
     return Entry(path, kind, found.st_size if kind == "file" else 0, found.st_mtime_ns)
 
 
-# A folder's path with its last slash, and the ignore rules that are relative to it.
-_Ignores = tuple[str, "GitIgnoreSpec"]
+def _read_ignores(context: CallContext, prefix: str, name: str) -> list[IgnoreFile]:
+    text = read_if_any(context, prefix + name)
+    return [IgnoreFile(prefix, text)] if text else []
 
 
-def _read_ignores(context: CallContext, prefix: str, name: str) -> list[_Ignores]:
-    if not (lines := read_if_any(context, prefix + name).splitlines()):
-        return []
-    from pathspec import GitIgnoreSpec
-
-    patterns: list[Any] = []
-    for line in lines:
-        # Git passes over a malformed line.
-        with suppress(ValueError, re.error):
-            patterns += GitIgnoreSpec.from_lines([line], backend="simple").patterns
-    return [(prefix, GitIgnoreSpec(patterns, backend="simple"))]
-
-
-def _ignores_above(context: CallContext, root: Path) -> list[_Ignores]:
+def _ignores_above(context: CallContext, root: Path) -> list[IgnoreFile]:
     """The workspace's rules that reach `root`, nearest first; none if they exclude it whole."""
-    rules: list[_Ignores] = []
+    rules: list[IgnoreFile] = []
     if root.is_relative_to(context.workspace):
         for folder in root.parents:
             if folder.is_relative_to(context.workspace):
@@ -287,9 +239,8 @@ def _ignores_above(context: CallContext, root: Path) -> list[_Ignores]:
     return [] if root != context.workspace and _is_ignored(rules, str(root), True) else rules
 
 
-def _is_ignored(rules: list[_Ignores], path: str, folder: bool) -> bool:
-    for prefix, spec in rules:
-        verdict = spec.check_file(path[len(prefix) :] + "/" * folder).include
-        if verdict is not None:
+def _is_ignored(rules: list[IgnoreFile], path: str, folder: bool) -> bool:
+    for file in rules:
+        if (verdict := file.ignores(path, folder)) is not None:
             return verdict
     return False

@@ -1,79 +1,69 @@
-"""Match file paths against the globs that models write: `*.py`, `src/**/*.{ts,tsx}`."""
+"""Match file paths against globs, such as `*.py` and `src/**/*.{ts,tsx}`.
 
-import fnmatch
+wcmatch does the matching, for ignore files too. From version 13 it cannot backtrack without bound.
+"""
+
 import re
-from functools import lru_cache
+from collections.abc import Callable
+from functools import cached_property
+from itertools import compress
 
 from remit.core.errors import ToolError
 
 MAX_ALTERNATIVES = 256
-_BRACES = re.compile(r"\{([^{}]*,[^{}]*)\}")
+# A file name pattern that ripgrep reads just as wcmatch does.
+_SIMPLE_NAME = re.compile(r"(?!.*\*\*)[\w*.-]*(?:\{[\w.-]+(?:,[\w.-]+){1,50}\})?")
+
+
+def compile_glob(*patterns: str) -> Callable[[str], object]:
+    """Return a test of whether a whole relative path matches any pattern. Braces are plain text."""
+    from wcmatch import glob
+
+    flags = glob.GLOBSTAR | glob.DOTGLOB | glob.FORCEUNIX
+    return re.compile("|".join(glob.translate(patterns, flags=flags)[0]) or "(?!)").match
 
 
 class Glob:
     """A pattern with no slash matches a name at any depth; any other matches the whole path."""
 
     def __init__(self, pattern: str) -> None:
-        # For each alternative: its folder patterns, and its file name pattern.
-        self._alternatives = [_split(plain) for plain in _expand(pattern)]
-        self.names = sorted({name for _, name in self._alternatives})
-        self.any_folder = all(set(folders) == {"**"} for folders, _ in self._alternatives)
-        self._by_folder: dict[str, re.Pattern[str]] = {}
+        # Any other braces with no comma are part of a name, such as `{{project}}`.
+        self._pattern = re.sub(r"(?<=\*\.)\{(\w+)\}$", r"\1", pattern)
+        folders, slash, name = self._pattern.rpartition("/")
+        # What a file's name must match, if ripgrep can test that. It is much faster at it.
+        self.name = name if _SIMPLE_NAME.fullmatch(name) and "{" not in folders else ""
+        self._only_name = bool(self.name) and (folders == "**" or not slash)
 
-    def matches(self, path: str) -> bool:
-        folder, _, name = path.rpartition("/")
-        if folder not in self._by_folder:
-            parts = folder.split("/") if folder else []
-            names = (name for folders, name in self._alternatives if _fits(folders, parts))
-            self._by_folder[folder] = _any_of(tuple(names))
-        return self._by_folder[folder].match(name) is not None
+    @cached_property
+    def matches(self) -> Callable[[str], object]:
+        import bracex
 
+        try:
+            expanded = bracex.expand(self._pattern, keep_escapes=True, limit=MAX_ALTERNATIVES)
+        except bracex.ExpansionLimitException:
+            raise ToolError(f"The glob has more than {MAX_ALTERNATIVES} alternatives.") from None
+        patterns = list(map(_from_the_top, expanded))
+        # The second spelling is for names such as `[id].tsx`.
+        return compile_glob(*{*patterns, *(re.sub(r"([\[\\])", r"\\\1", p) for p in patterns)})
 
-@lru_cache(64)
-def _any_of(names: tuple[str, ...]) -> re.Pattern[str]:
-    # The plain spelling is for names such as `[id].tsx`.
-    regexes = [*map(fnmatch.translate, names), *(re.escape(name) + r"\Z" for name in names)]
-    return re.compile("|".join(regexes) or "(?!)")
+    def select(self, paths: list[str], prefix: str = "") -> list[str]:
+        """Keep the paths that match, with or without a prefix. Their names must match `name`."""
 
+        def matches(path: str) -> bool:
+            return bool(self.matches(path) or (prefix and self.matches(prefix + path)))
 
-def _expand(pattern: str) -> list[str]:
-    # Other braces with no comma are part of a name, such as `{{project}}`.
-    done, pending = [], [re.sub(r"(?<=\*\.)\{(\w+)\}$", r"\1", pattern)]
-    while pending:
-        text = pending.pop()
-        if group := _BRACES.search(text):
-            pending += [
-                text[: group.start()] + c + text[group.end() :] for c in group[1].split(",")
-            ]
-        else:
-            done.append(text)
-        if len(done) + len(pending) > MAX_ALTERNATIVES:
-            raise ToolError(f"The glob has more than {MAX_ALTERNATIVES} alternatives.")
-    return done
+        if self._only_name:
+            return paths
+        if not self.name:
+            return list(filter(matches if prefix else self.matches, paths))
+        # Only the folder is left to decide, so one file can stand for all that are in it.
+        folders = [path.rpartition("/")[0] for path in paths]
+        samples = dict(zip(folders, paths, strict=True))
+        verdicts = {folder: matches(path) for folder, path in samples.items()}
+        return list(compress(paths, map(verdicts.get, folders)))
 
 
-def _split(pattern: str) -> tuple[list[str], str]:
+def _from_the_top(pattern: str) -> str:
     *folders, name = pattern.split("/")
-    if not folders:
-        folders = ["**"]
-    if name in ("", "**"):
-        folders, name = [*folders, "**"], "*"
-    return [folder for folder in folders if folder not in ("", ".")], name
-
-
-def _fits(patterns: list[str], parts: list[str]) -> bool:
-    reached = {0}
-    for pattern in patterns:
-        if pattern == "**":
-            reached = set(range(min(reached), len(parts) + 1))
-        else:
-            # The plain comparison is for folders such as `[id]`.
-            reached = {
-                n + 1
-                for n in reached
-                if n < len(parts)
-                and (pattern == parts[n] or fnmatch.fnmatchcase(parts[n], pattern))
-            }
-        if not reached:
-            return False
-    return len(parts) in reached
+    kept = [folder for folder in folders if folder not in ("", ".")] if folders else ["**"]
+    return "/".join([*kept, name or "**"])

@@ -5,7 +5,9 @@ from collections import defaultdict
 
 from remit.core.errors import ToolError
 from remit.tools.files.anchors import Scope, find_scopes, heading_scopes
+from remit.tools.files.lookalikes import name_differences, skeleton
 from remit.tools.files.patch_format import Hunk
+from remit.tools.files.replacing import first_line_number
 from remit.tools.files.textfile import TextFile, split_lines
 
 
@@ -89,7 +91,10 @@ class _Finder:
                 self._places[line].append(index)
         rarest = min(range(len(old)), key=lambda n: len(self._places[old[n]]) or len(self._lines))
         starts = [index - rarest for index in self._places[old[rarest]] if index >= rarest]
-        found = [start for start in starts if self._fits(old, start)]
+        # Among repeated lines, one search of the whole text is quicker than trying each place.
+        many = len(starts) * len(old) > len(self._lines)
+        absent = many and "\n".join(["", *old, ""]) not in "\n".join(["", *self._lines, ""])
+        found = [] if absent else [start for start in starts if self._fits(old, start)]
         if not found:
             raise ToolError(f"{label} does not match the file. {self._mismatch(old, starts)}")
         if hunk.at_end:
@@ -124,12 +129,23 @@ class _Finder:
     def _mismatch(self, old: list[str], starts: list[int]) -> str:
         if not self._file.is_decoded and not "".join(old).isascii():
             return "The file is not UTF-8. Use file_edit, and give its `encoding`."
+        if not starts and first_line_number("\n".join(old)):
+            return "Its lines start with file_read's line numbers. Give them without."
         if starts:
             for offset, (wanted, there) in enumerate(
                 zip(old, self._lines[starts[0] :], strict=False)
             ):
                 if wanted != there:
                     line = starts[0] + offset + 1
-                    return f"Line {line} is {there[:200]!r}, but the patch has {wanted[:200]!r}."
+                    return _difference(line, there, wanted)
         absent = next((line for line in old if not self._places[line]), old[-1])
+        shape = skeleton(absent)
+        for line, there in enumerate(self._lines, 1):
+            if there != absent and skeleton(there) == shape:
+                return _difference(line, there, absent)
         return f"Read it again: the patch expects {absent[:200]!r}."
+
+
+def _difference(line: int, there: str, wanted: str) -> str:
+    quoted = f"Line {line} is {there[:200]!r}, but the patch has {wanted[:200]!r}."
+    return quoted + name_differences(there, wanted)

@@ -11,10 +11,11 @@ from msgspec.structs import replace
 
 from remit.context.session import CallContext
 from remit.core.errors import ToolError
-from remit.tools.files.fileio import atomic_writer, not_found, open_parent, outside_git, status
+from remit.tools.files.fileio import not_found, open_parent, outside_git, status
 from remit.tools.files.hunks import apply_hunks
 from remit.tools.files.patch_format import FilePatch
 from remit.tools.files.textfile import TextFile, read_text, split_lines
+from remit.tools.files.writing import atomic_writer, stop_if_cancelled
 
 
 class Version(Struct, frozen=True):
@@ -109,7 +110,9 @@ def _only_adds_to_nothing(patch: FilePatch) -> bool:
     return [(h.start, {line[0] for line in h.lines}) for h in patch.hunks] == [(0, {"+"})]
 
 
-def commit(context: CallContext, changes: dict[Path, Change]) -> None:
+def commit(context: CallContext, changes: dict[Path, Change]) -> list[str]:
+    """Make every change, or none if one fails or the call is cancelled. Return any notes."""
+    notes: list[str] = []
     receipt = context.changes
     recorded = len(receipt)
     new_folders = {folder for real in changes for folder in real.parents if not status(folder)}
@@ -117,12 +120,13 @@ def commit(context: CallContext, changes: dict[Path, Change]) -> None:
     try:
         # Deletions go last: until then, undoing needs no file to be made anew.
         for real in sorted(changes, key=lambda real: changes[real].after is None):
-            _put(context, real, changes[real].after)
+            stop_if_cancelled()
+            _put(context, real, changes[real].after, notes)
             done.append(real)
     except BaseException as error:
         for real in reversed(done.copy()):
             with suppress(OSError, ToolError):
-                _put(context, real, changes[real].before)
+                _put(context, real, changes[real].before, [])
                 done.remove(real)
         for folder in sorted(new_folders, reverse=True):
             with suppress(OSError), open_parent(folder) as parent:
@@ -134,13 +138,14 @@ def commit(context: CallContext, changes: dict[Path, Change]) -> None:
             ) from None
         del receipt[recorded:]
         raise
+    return notes
 
 
-def _put(context: CallContext, real: Path, version: Version | None) -> None:
+def _put(context: CallContext, real: Path, version: Version | None, notes: list[str]) -> None:
     if version is None:
         with open_parent(real) as parent:
             os.unlink(real.name, dir_fd=parent)
         context.changed(real)
     else:
-        with atomic_writer(context, real, mode=version.mode) as file:
+        with atomic_writer(context, real, mode=version.mode, notes=notes) as file:
             file.write(version.file.encode())

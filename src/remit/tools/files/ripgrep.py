@@ -100,14 +100,9 @@ def _walk(context: CallContext, root: Path, glob: Glob, options: list[str]) -> s
         if root == context.workspace:
             options.append("--no-ignore-parent")
     # rg's own --glob would bring ignored files back; a file type only narrows.
-    if glob.names != ["*"] and _is_plain(glob):
-        options += [f"--type-add=wanted:{name}" for name in glob.names] + ["--type=wanted"]
+    if glob.name not in ("", "*"):
+        options += [f"--type-add=wanted:{glob.name}", "--type=wanted"]
     return os.fsdecode(_run([*options, "--", "./"], str(root)))
-
-
-def _is_plain(glob: Glob) -> bool:
-    """Tell whether rg reads a glob's file names just as `Glob` does."""
-    return all(re.fullmatch(r"[\w*.-]+", name) for name in glob.names)
 
 
 def _shown(context: CallContext, root: Path) -> str:
@@ -118,10 +113,10 @@ def _shown(context: CallContext, root: Path) -> str:
 def _visible(context: CallContext, root: Path, glob: Glob, names: list[str]) -> list[str]:
     """Turn the names that rg found into the sorted paths that the model may see."""
     absolute, shown = os.path.join(root, ""), _shown(context, root)
-    if not (glob.any_folder and _is_plain(glob)):
-        names = [n for n in names if glob.matches(n) or (shown and glob.matches(shown + n))]
+    names = glob.select(names, shown)
     hidden = Hidden(context.grant, absolute).among(absolute, names)
-    return [shown + name for name in sorted(names) if name not in hidden]
+    names.sort()
+    return [shown + name for name in names if name not in hidden] if shown or hidden else names
 
 
 def _run(options: list[str], cwd: str, descriptors: Sequence[int] = ()) -> bytes:
