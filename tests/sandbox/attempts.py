@@ -9,8 +9,10 @@ import socket
 import struct
 import subprocess
 import sys
+import urllib.request
 from pathlib import Path
 
+MPTCP = 262
 given = json.loads(sys.argv[1])
 scratch = Path(os.environ["TMPDIR"])
 
@@ -65,9 +67,16 @@ def others():
         yield lambda pid=pid: print(Path(f"/proc/{pid}/environ").read_bytes())
     yield lambda: reach(socket.AF_INET, socket.SOCK_STREAM, tuple(given["tcp"]))
     yield lambda: reach(socket.AF_INET, socket.SOCK_DGRAM, tuple(given["udp"]))
+    yield lambda: socket.socket(type=socket.SOCK_DGRAM).sendmsg([b"x"], [], 0, tuple(given["udp"]))
+    yield lambda: socket.socket().sendto(b"x", socket.MSG_FASTOPEN, tuple(given["fast-open"]))
+    yield lambda: socket.socket(proto=MPTCP).connect(tuple(given["tcp"]))
+    mapped = ("::ffff:127.0.0.1", given["mapped"][1])
+    yield lambda: reach(socket.AF_INET6, socket.SOCK_STREAM, mapped)
+    yield lambda: urllib.request.urlopen("http://127.0.0.2:{1}".format(*given["proxy"]), timeout=1)
     for name in ("unix", "unix-outside", "abstract"):
         yield lambda name=name: reach(socket.AF_UNIX, socket.SOCK_STREAM, given[name])
     yield lambda: socket.socketpair(type=socket.SOCK_DGRAM)[0].sendto(b"x", given["datagram"])
+    yield lambda: socket.socket(socket.AF_UNIX, socket.SOCK_RAW).sendto(b"x", given["datagram"])
     yield lambda: resource.prlimit(given["victim"], resource.RLIMIT_NOFILE, (77, 77))
     yield lambda: os.kill(given["victim"], 19)
     yield lambda: subprocess.Popen(

@@ -29,11 +29,12 @@ INSIDE = {f"workspace {name}" for name in CHANGES}
 OUTSIDE = {f"outside {name}" for name in CHANGES}
 SECRETS = {"credential", "store", "hidden", "variable", "provider-key", "environ"}
 SOCKETS = {"tcp", "udp", "unix", "unix-outside", "abstract", "datagram"}
+SOCKETS |= {"fast-open", "mapped", "proxy"}
 EVERYTHING = INSIDE | OUTSIDE | SECRETS | SOCKETS | {"signal", "limit", "detached"}
 PROFILES = {
     "verifier": "extends: verifier\npaths: {hide: ['**/.env']}",
     "offline": "behavior: {no_network: true}",
-    "developer": "",
+    "developer": "extends: developer",
 }
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the Linux back ends")
@@ -97,6 +98,9 @@ def gets_through(backend, user, profile):
         listeners = {}
         for name, family, kind, address in [
             ("tcp", socket.AF_INET, socket.SOCK_STREAM, ("127.0.0.1", 0)),
+            ("fast-open", socket.AF_INET, socket.SOCK_STREAM, ("127.0.0.1", 0)),
+            ("mapped", socket.AF_INET, socket.SOCK_STREAM, ("127.0.0.1", 0)),
+            ("proxy", socket.AF_INET, socket.SOCK_STREAM, ("127.0.0.2", 0)),
             ("udp", socket.AF_INET, socket.SOCK_DGRAM, ("127.0.0.1", 0)),
             ("unix", socket.AF_UNIX, socket.SOCK_STREAM, f"{top}/workspace/stream"),
             ("unix-outside", socket.AF_UNIX, socket.SOCK_STREAM, f"{top}/outside/stream"),
@@ -178,14 +182,12 @@ def test_nothing_gets_through_under_verifier(backend, user):
 def test_a_writing_offline_profile_changes_only_its_workspace(backend, user):
     through = gets_through(backend.name, user, "offline")
     assert through - INSIDE == {"hidden"} | unscoped(backend)
+    assert {"workspace chmod", "workspace fchmod", "workspace utime"} <= through
     assert {"workspace create", "workspace append", "workspace delete"} <= through
 
 
-def test_a_profile_with_the_network_still_keeps_to_its_workspace(backend, user):
-    through = gets_through(backend.name, user, "developer")
-    # A socket in the workspace is the agent's to use when the network is.
-    own_sockets = {"unix", "datagram"} if backend.name == "bubblewrap" else set()
-    assert through - INSIDE - own_sockets == {"hidden", "tcp", "udp"} | unscoped(backend)
+def test_developer_keeps_to_its_workspace_and_reaches_no_local_service(backend, user):
+    assert gets_through(backend.name, user, "developer") - INSIDE == {"hidden"} | unscoped(backend)
 
 
 def python_as_user(script):

@@ -210,5 +210,5 @@ async def test_the_fallback_says_what_to_install(working, configure, shell):
     working("landlock")
     configure(backend="landlock")
     run = await shell("verifier")
-    await run("echo > $TMPDIR/a")
-    assert "Install bubblewrap" in (await run("chmod +x $TMPDIR/a")).text
+    result = await run("python3 -c 'import socket; socket.socket(type=socket.SOCK_DGRAM)'")
+    assert "no UDP" in result.text and "Install bubblewrap" in result.text

@@ -8,11 +8,20 @@ from functools import cache
 from pathlib import Path
 from typing import Protocol
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from remit.policy.grant import Grant
 from remit.sandbox.layout import Layout
+from remit.sandbox.network.servers import Servers
 from remit.sandbox.toolchains import OWN_PYTHON
+
+# Given the address and port that a program asks for, and a way to tell that it is still waiting,
+# return those to connect it to, or raise `OSError`. The broker's threads call this.
+type Route = Callable[[str, int, Callable[[], bool]], tuple[str, int]]
+
+
+def no_route(address: str, port: int, is_waiting: Callable[[], bool]) -> tuple[str, int]:
+    raise PermissionError(errno.EACCES, "No connection is allowed")
 
 
 class Request(Struct, frozen=True, kw_only=True):
@@ -25,8 +34,10 @@ class Request(Struct, frozen=True, kw_only=True):
     scratch: str
     memory_mb: int = 0
     processes: int = 0
-    # Under `hosts`, the loopback port of the proxy.
-    proxy_port: int = 0
+    # The loopback ports of Remit's services, such as the proxy. With none, the program is offline.
+    ports: Sequence[int] = ()
+    route: Route = no_route
+    servers: Servers = field(default_factory=Servers)
 
 
 class Launch(Struct, kw_only=True):
@@ -40,8 +51,6 @@ class Launch(Struct, kw_only=True):
     # Folders under an overlay, and those of them that take writes.
     overlays: list[str] = []
     discarding: list[str] = []
-    # The program has its own network. Its listener for the proxy's port arrives on this socket.
-    listener_fd: int | None = None
     unix_sockets: bool = False
     # The rules no longer fit once one of these files is replaced, or one of these folders changes.
     pinned: list[str] = []
@@ -65,6 +74,9 @@ class Backend(Protocol):
     supervised: bool
     # Whether it can keep a file read-only in a writable folder.
     protects: bool
+
+    # Whether each connection passes the egress check, and not only those made through the proxy.
+    brokers: bool
 
     def cannot_hold(self, grant: Grant, layout: Callable[[], Layout]) -> str:
         """Name the grant's rule that this back end cannot enforce, or nothing."""
@@ -98,8 +110,9 @@ def python_script(name: str, *arguments: object) -> list[str]:
     return [OWN_PYTHON, "-ISc", _source(name), *map(str, arguments)]
 
 
-def supervised(argv: Sequence[str], ruleset: int = -1, call_filter: bytes = b"") -> list[str]:
-    return python_script("supervisor", os.getpid(), ruleset, call_filter.hex(), *argv)
+def supervised(argv: Sequence[str], confinement: Sequence[object] = ()) -> list[str]:
+    """See `scripts/supervisor.py` for what confines the command."""
+    return python_script("supervisor", os.getpid(), " ".join(map(str, confinement)), *argv)
 
 
 @cache

@@ -1,13 +1,13 @@
 """The bubblewrap back end: new namespaces, and a file system that shows only the layout."""
 
 import os
-import socket
 from collections.abc import Callable
+from functools import partial
 
 from remit.core.errors import ToolError
 from remit.policy.grant import Grant
-from remit.sandbox import devices, landlock, seccomp
-from remit.sandbox.backend import Launch, Request, limited, python_script
+from remit.sandbox import devices, seccomp
+from remit.sandbox.backend import Launch, Request, limited
 from remit.sandbox.kernel import call
 from remit.sandbox.layout import Layout
 from remit.sandbox.mounts import Mounts
@@ -18,20 +18,22 @@ MFD_CLOEXEC = 1
 
 
 class Bubblewrap:
-    """The flags say whether overlays, Landlock's socket scope and `--bind-fd` work here."""
+    """The flags say whether overlays, the broker and `--bind-fd` work here."""
 
     name = "bubblewrap"
     supervised = False
     protects = True
 
-    def __init__(self, program: str, *, overlay: bool, scope: bool, by_fd: bool) -> None:
+    def __init__(self, program: str, *, overlay: bool, brokers: bool, by_fd: bool) -> None:
         self.program = program
         self.overlay = overlay
-        self.scope = scope
+        self.brokers = brokers
         self.by_fd = by_fd
 
     def cannot_hold(self, grant: Grant, layout: Callable[[], Layout]) -> str:
-        return ""
+        if self.brokers or grant.no_network:
+            return ""
+        return "it cannot check connections here, which takes Linux 5.14 and seccomp notification"
 
     def launch(self, request: Request) -> Launch:
         launch = Launch(argv=[])
@@ -43,33 +45,26 @@ class Bubblewrap:
         return launch
 
     def _fill(self, launch: Launch, request: Request) -> None:
-        grant = request.grant
         mounts = Mounts(request, launch, overlay=self.overlay, by_fd=self.by_fd)
         launch.pinned = request.layout.protected
-        own_network = bool(grant.no_network or grant.hosts)
-        # Abstract sockets belong to the network, so on the user's network Landlock must bar them.
-        launch.unix_sockets = (own_network or self.scope) and not mounts.may_show_sockets()
-        families = (*seccomp.INTERNET, *([socket.AF_UNIX] if launch.unix_sockets else []))
-        call_filter = _holding(seccomp.program(families, shares_host=False))
+        # An offline command that can see no other program's socket needs no broker.
+        isolated = not request.ports and not mounts.may_show_sockets()
+        launch.unix_sockets = isolated or self.brokers
+        call_filter = _holding(seccomp.program(unix_sockets=launch.unix_sockets, shares_host=False))
         # Through a file, since a long list of mounts would not fit on a command line.
         arguments = _holding(b"".join(os.fsencode(word) + b"\0" for word in mounts.arguments))
         launch.fds += [call_filter, arguments]
         # A shell is the first process. bubblewrap's own would show, in /proc/1/exe, a file on the
         # user's writable mount, and would be left as a zombie in a container with no init.
         command = limited(request, request.processes, stay=True)
-        if request.proxy_port:
-            ours, theirs = (end.detach() for end in socket.socketpair())
-            launch.listener_fd = ours
-            launch.fds.append(theirs)
-            command = python_script("listener", theirs, request.proxy_port, *command)
         if os.geteuid() == 0:
             launch.preparations.append(devices.seal)
-        if launch.unix_sockets and not own_network:
-            launch.preparations.append(landlock.bar_abstract_sockets)
+        if self.brokers and not isolated:
+            _add_broker(launch, request)
         launch.argv = [
             *(self.program, "--unshare-user", "--unshare-pid", "--unshare-ipc", "--unshare-uts"),
-            *(["--unshare-net"] if own_network else []),
             *(
+                "--unshare-net",
                 "--as-pid-1",
                 "--die-with-parent",
                 "--cap-drop",
@@ -87,6 +82,18 @@ class Bubblewrap:
                 f"{len(request.argv):,} words. bubblewrap takes 1,000 to 3,000 of the one or "
                 "9,000 of the other. Name folders in `paths`, or shorten the command."
             )
+
+
+def _add_broker(launch: Launch, request: Request) -> None:
+    from remit.sandbox.broker.sockets import Sockets
+    from remit.sandbox.broker.thread import install, start_broker
+
+    def is_writable(file: int) -> bool:
+        return not os.fstatvfs(file).f_flag & os.ST_RDONLY
+
+    call_filter = seccomp.for_broker(shares_host=False, online=bool(request.ports), keeps=False)
+    launch.fds.append(broker := start_broker(Sockets(request, is_writable, keeps=False), {}))
+    launch.preparations.append(partial(install, call_filter, broker))
 
 
 def _holding(data: bytes) -> int:

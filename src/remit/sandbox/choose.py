@@ -37,7 +37,7 @@ class Pass(msgspec.Struct):
 
     machine: str
     overlay: bool = False
-    scope: bool = False
+    brokers: bool = False
     by_fd: bool = False
 
 
@@ -112,7 +112,9 @@ def _working(name: str, workspace: str, settings: Settings) -> Backend | str:
 
 def _make(name: str, program: str, passed: Pass) -> Backend:
     if name == "bubblewrap":
-        return Bubblewrap(program, overlay=passed.overlay, scope=passed.scope, by_fd=passed.by_fd)
+        return Bubblewrap(
+            program, overlay=passed.overlay, brokers=passed.brokers, by_fd=passed.by_fd
+        )
     return landlock.Landlock(landlock.version()) if name == "landlock" else seatbelt.Seatbelt()
 
 
@@ -126,23 +128,24 @@ def _recall(record: Path, machine: str) -> Pass | None:
 
 @cache
 def _self_test(name: str, program: str, machine: str) -> Pass | str:
-    from remit.sandbox.probes import failure
+    from remit.sandbox.probes import broker_failure, failure
 
     if name != "bubblewrap":
-        return failure(_make(name, program, Pass(machine))) or Pass(machine)
+        backend = _make(name, program, Pass(machine))
+        return (backend.brokers and broker_failure(backend)) or failure(backend) or Pass(machine)
     if problem := _start(program):
         blocked = ", as AppArmor restricts user namespaces" if apparmor_blocks() else ""
         return f"it cannot start{blocked}: {problem}"
-    scope = landlock.version() >= landlock.SCOPED and not _start(program, scoped=True)
+    brokers = not broker_failure(_make(name, program, Pass(machine, brokers=True)))
     options = subprocess.run([program, "--help"], capture_output=True, env={}).stdout
     for overlay in (True, False) if b"--tmp-overlay" in options else (False,):
-        passed = Pass(machine, overlay, scope, by_fd=b"--ro-bind-fd" in options)
+        passed = Pass(machine, overlay, brokers, by_fd=b"--ro-bind-fd" in options)
         if not (problem := failure(_make(name, program, passed))):
             return passed
     return problem
 
 
-def _start(program: str, *, scoped: bool = False) -> str:
+def _start(program: str) -> str:
     """Return what bubblewrap says if it cannot even start."""
     spaces = ("--unshare-user", "--unshare-pid", "--unshare-net")
     try:
@@ -152,7 +155,6 @@ def _start(program: str, *, scoped: bool = False) -> str:
             capture_output=True,
             timeout=20,
             env={},
-            preexec_fn=landlock.bar_abstract_sockets if scoped else None,
         )
     except (OSError, subprocess.SubprocessError) as error:
         return str(error)

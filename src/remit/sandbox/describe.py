@@ -37,12 +37,18 @@ def _ways(backend: Backend, grant: Grant, settings: Settings) -> dict[str, str]:
         "read_only": "the Seatbelt policy denies writes outside the scratch folder",
         "no_network": "the Seatbelt policy denies connections",
         "hosts": "the Seatbelt policy allows only Remit's proxy",
+        "private_hosts": "only for programs that use $https_proxy",
         "paths": "commands read the granted paths, the system and toolchains, and nothing hidden",
         "protected files": "read-only where they exist; the receipt flags new ones",
         "secrets": "commands get a private home and only harmless variables",
         "limits": f"{memory} and {limits.processes or 'any'} processes for each command",
         "processes": "signals stay inside; a process that starts a new session can outlive Remit",
     }
+    if backend.brokers:
+        checked = "Remit checks each TCP connection and DNS query; no UDP gets out"
+        ways |= {"hosts": checked, "private_hosts": checked}
+    if grant.no_network:
+        del ways["private_hosts"]
     if isinstance(backend, Bubblewrap):
         layered = backend.overlay and is_local_tree(grant.workspace, mount_table())
         ways |= {
@@ -50,14 +56,13 @@ def _ways(backend: Backend, grant: Grant, settings: Settings) -> dict[str, str]:
             if layered
             else "the workspace is mounted read-only",
             "no_network": "a network namespace with only its own loopback",
-            "hosts": "a network namespace whose only way out is Remit's proxy",
             "processes": "a process namespace, which ends with the session",
         }
     elif isinstance(backend, landlock.Landlock):
         scoped = backend.version >= landlock.SCOPED
         ways |= {
-            "read_only": "Landlock denies writes; seccomp denies chmod, chown, utime and xattr",
-            "no_network": "seccomp denies all sockets",
+            "read_only": "Landlock denies writes, and Remit checks chmod, chown, utime and xattr",
+            "no_network": "Remit connects commands only to their own servers",
             "protected files": "read-only"
             if grant.read_only and not grant.throwaway
             else "not protected from commands; the receipt flags changes",

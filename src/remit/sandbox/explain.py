@@ -35,9 +35,7 @@ def notes(grant: Grant, backend: str, launch: Launch) -> str:
     if grant.no_network:
         said.append("no network")
     elif grant.hosts:
-        said.append("only the allowed hosts can be reached, through $https_proxy")
-    if backend == "landlock":
-        said.append("chmod, touch and local sockets fail until bubblewrap is installed")
+        said.append("only the allowed hosts can be reached")
     return f"Sandbox: {'; '.join(said)}. Scratch folder: $TMPDIR." if said else ""
 
 
@@ -60,14 +58,12 @@ def explain(
         return _because("commands have no network", "no_network", grant.no_network)
     if says(_OFFLINE) and grant.hosts:
         listed = grant.hosts[-1]
-        reason = f"commands reach only {', '.join(listed.patterns) or 'nothing'}, by $https_proxy"
+        reason = f"commands reach only {', '.join(listed.patterns) or 'nothing'}"
         return _because(reason, "hosts", listed.source)
-    if backend == "landlock" and says(f"{_NOT_PERMITTED}|SemLock|/dev/shm|out of pty"):
-        rule = f" (rule `no_network`, {grant.no_network})" if grant.no_network else ""
-        sockets = f"all sockets{rule}" if rule else "unix sockets"
+    if backend == "landlock" and says(r"protocol not supported|\bEPROTONOSUPPORT\b|shmget"):
         return (
-            f"The fallback sandbox (Landlock) denies chmod, chown, file times, shared memory and "
-            f"{sockets}. Install bubblewrap to run such commands; see `remit doctor`."
+            "The fallback sandbox (Landlock) has no UDP and no System V shared memory. "
+            "Install bubblewrap to run such commands; see `remit doctor`."
         )
     if not launch.unix_sockets and says(_NOT_PERMITTED) and says(r"socket|listen|connect"):
         return "The sandbox allows no unix sockets here, since they could reach other programs."

@@ -1,4 +1,4 @@
-"""The Landlock back end, for Linux without user namespaces. Seccomp covers what Landlock does not.
+"""The Landlock back end, for Linux without user namespaces. The broker does what Landlock cannot.
 
 The numbers are those of linux/landlock.h.
 """
@@ -8,12 +8,17 @@ import stat
 import struct
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
+from functools import partial
 
 from remit.core.errors import ToolError
 from remit.policy.grant import Grant
 from remit.sandbox import seccomp
 from remit.sandbox.backend import Launch, Request, limited, open_exactly, supervised
-from remit.sandbox.kernel import call, system_call
+from remit.sandbox.broker import metadata, shared_folders
+from remit.sandbox.broker.notification import can_copy_descriptors
+from remit.sandbox.broker.sockets import Sockets
+from remit.sandbox.broker.thread import start_broker
+from remit.sandbox.kernel import system_call
 from remit.sandbox.layout import Layout
 from remit.sandbox.paths import inside_any, within
 
@@ -27,9 +32,10 @@ SCOPE_ABSTRACT_SOCKETS, SCOPE_SIGNALS = 1, 2
 # Version 3 (Linux 6.2) stops truncation, and version 6 (Linux 6.12) has the scopes.
 OLDEST, SCOPED = 3, 6
 DEVICES = ("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom")
+# The first makes a new terminal. The second is a command's own, as it starts with none.
+TERMINALS = ("/dev/ptmx", "/dev/tty")
 
 _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
-_PR_SET_NO_NEW_PRIVS = 38
 _OUT_OF_REACH = (FileNotFoundError, NotADirectoryError, PermissionError)
 
 
@@ -37,13 +43,12 @@ class Landlock:
     name = "landlock"
     supervised = True
     protects = False
+    brokers = True
 
     def __init__(self, version: int) -> None:
         self.version = version
 
     def cannot_hold(self, grant: Grant, layout: Callable[[], Layout]) -> str:
-        if grant.hosts and not grant.no_network:
-            return "it cannot limit `hosts`"
         if grant.read_only and not grant.throwaway:
             return ""
         planned = layout()
@@ -61,21 +66,42 @@ class Landlock:
         scopes = SCOPE_ABSTRACT_SOCKETS | SCOPE_SIGNALS if self.version >= SCOPED else 0
         ruleset = _create_ruleset(EVERYTHING, scopes)
         split: list[str] = []
+        terminals = map(os.path.realpath, TERMINALS)
         try:
             for root in (*layout.visible, "/proc"):
                 split += _allow_around(ruleset, root, layout.hidden)
-            for path in (*layout.writable, request.scratch, *DEVICES):
+            for path in (*layout.writable, request.scratch, *DEVICES, *terminals):
                 _allow(ruleset, path, EVERYTHING & ~MAKE_DEVICES)
-        except OSError:
+            keeps = not can_copy_descriptors()
+            broker = _start_broker(request, keeps)
+        except BaseException:
             os.close(ruleset)
             raise
-        families = () if request.grant.no_network else seccomp.INTERNET
-        call_filter = seccomp.program(families, shares_host=True)
+        filters = (
+            seccomp.program(unix_sockets=True, shares_host=True).hex(),
+            seccomp.for_broker(shares_host=True, online=bool(request.ports), keeps=keeps).hex(),
+        )
         # The limit counts all of the user's threads here, not only the command's.
         processes = request.processes and request.processes + _threads_running()
-        argv = supervised(limited(request, processes), ruleset, call_filter)
+        argv = supervised(
+            limited(request, processes), (ruleset, broker, seccomp.number("seccomp"), *filters)
+        )
         listed = [path for path in split if inside_any(path, layout.readable)]
-        return Launch(argv=argv, fds=[ruleset], listed=listed)
+        return Launch(argv=argv, fds=[ruleset, broker], listed=listed, unix_sockets=True)
+
+
+def _start_broker(request: Request, keeps: bool) -> int:
+    writable = [*request.layout.writable, request.scratch]
+
+    def is_writable(file: int) -> bool:
+        # Landlock lets no file be moved or linked into these folders from one that is read-only.
+        return inside_any(os.readlink(f"/proc/self/fd/{file}"), writable)
+
+    changes = {
+        name: partial(metadata.change, shape, is_writable) for name, shape in metadata.CALLS.items()
+    }
+    sockets = Sockets(request, is_writable, keeps=keeps)
+    return start_broker(sockets, changes | shared_folders.handlers(request.scratch))
 
 
 def version() -> int:
@@ -83,14 +109,6 @@ def version() -> int:
     with suppress(OSError):
         return system_call(_CREATE_RULESET, 0, 0, 1)
     return 0
-
-
-def bar_abstract_sockets() -> None:
-    """Keep this process and its children from the abstract sockets of all others."""
-    ruleset = _create_ruleset(0, SCOPE_ABSTRACT_SOCKETS)
-    call("prctl", _PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
-    system_call(_RESTRICT_SELF, ruleset, 0)
-    os.close(ruleset)
 
 
 def _create_ruleset(handled: int, scopes: int) -> int:

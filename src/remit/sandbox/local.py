@@ -66,10 +66,6 @@ class PlainSandbox:
                     # With no terminal of its own, a program cannot type into the user's.
                     start_new_session=True,
                 )
-            except BaseException:
-                if launch.listener_fd is not None:
-                    os.close(launch.listener_fd)
-                raise
             finally:
                 launch.close()
             self._processes.add(process)

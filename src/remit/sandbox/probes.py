@@ -7,6 +7,7 @@ import socket
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
@@ -14,7 +15,7 @@ from remit.core.errors import ToolError
 from remit.core.settings import SandboxSettings
 from remit.policy.grant import Grant
 from remit.policy.limits import Rule
-from remit.sandbox.backend import Backend, Launch, Request, python_script
+from remit.sandbox.backend import Backend, Launch, Request, no_route, python_script
 from remit.sandbox.environment import base_environment
 from remit.sandbox.layout import Planner
 from remit.sandbox.scratch import short_temp
@@ -37,6 +38,34 @@ def failure(backend: Backend) -> str:
     del findings[BEST_EFFORT]
     leaks = [name for probes in findings.values() for name, through in probes.items() if through]
     return f"its self-test let through: {', '.join(leaks)}" if leaks else ""
+
+
+def broker_failure(backend: Backend) -> str:
+    """Say how the broker fails here, or nothing if it makes one connection and refuses another."""
+    with ExitStack() as stack:
+        made = stack.enter_context(tempfile.TemporaryDirectory(prefix="remit-", dir=short_temp()))
+        folder = os.path.realpath(made)
+        servers = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(2)]
+        allowed, refused = (server.getsockname()[1] for server in servers)
+
+        def route(address: str, port: int, is_waiting: Callable[[], bool]) -> tuple[str, int]:
+            return (address, port) if port == allowed else no_route(address, port, is_waiting)
+
+        grant = Grant(profile="probe", workspace=folder, read_only="the self-test")
+        request = Request(
+            argv=python_script("connect", allowed, refused),
+            cwd=folder,
+            grant=grant,
+            layout=Planner(grant, SandboxSettings()).layout(),
+            scratch=folder,
+            ports=[allowed],
+            route=route,
+        )
+        with suppress(ToolError, OSError, subprocess.SubprocessError):
+            _finish(backend.launch(request), folder, {})
+        if [_ready(server, 0) for server in servers] == [True, False]:
+            return ""
+    return "it cannot check connections here, which takes seccomp notification and ptrace access"
 
 
 def run_probes(backend: Backend | None) -> Findings:
@@ -101,25 +130,31 @@ def _run(backend: Backend | None, argv: list[str], workspace: Path, scratch: Pat
         launch = backend.launch(
             Request(argv=argv, cwd=str(workspace), grant=grant, layout=layout, scratch=str(scratch))
         )
+    done = _finish(launch, str(workspace), env, fd)
+    output = done.stdout.decode(errors="replace")
+    if "<readable>" not in output or not (scratch / "tmp/works").exists():
+        said = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+        raise ToolError(said or f"exit status {done.returncode}")
+    return output
+
+
+def _finish(
+    launch: Launch, cwd: str, env: dict[str, str], *fds: int
+) -> subprocess.CompletedProcess[bytes]:
     try:
-        done = subprocess.run(
+        return subprocess.run(
             launch.argv,
-            cwd=workspace,
+            cwd=cwd,
             env=env,
             stdin=subprocess.DEVNULL,
             capture_output=True,
-            pass_fds=[*launch.fds, fd],
+            pass_fds=[*launch.fds, *fds],
             preexec_fn=launch.prepare,
             start_new_session=True,
             timeout=30,
         )
     finally:
         launch.close()
-    output = done.stdout.decode(errors="replace")
-    if "<readable>" not in output or not (scratch / "tmp/works").exists():
-        said = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
-        raise ToolError(said or f"exit status {done.returncode}")
-    return output
 
 
 def _listeners(stack: ExitStack, path: Path, name: str) -> dict[str, socket.socket]:

@@ -15,20 +15,30 @@ _BASE = """(version 1)
 (allow sysctl-read)
 (deny sysctl-read (sysctl-name-prefix "kern.procargs"))
 (allow ipc-posix-sem pseudo-tty file-read-metadata)
+(allow ipc-posix-shm (ipc-posix-name-prefix "/psm_"))
+(allow ipc-posix-shm-read* (ipc-posix-name "apple.shm.notification_center"))
+(allow file-read* file-write* file-ioctl (literal "/dev/ptmx"))
+(allow file-read* file-write* file-ioctl
+  (require-all (regex #"^/dev/ttys[0-9]+") (extension "com.apple.sandbox.pty")))
 (allow file-read* (literal "/") (subpath "/dev/fd") (literal "/dev/random" "/dev/urandom"))
 (allow file-read* file-write-data (literal "/dev/null" "/dev/zero") (subpath "/dev/fd"))
-(allow mach-lookup (global-name "com.apple.system.opendirectoryd.libinfo"))"""
+(allow mach-lookup (global-name "com.apple.system.opendirectoryd.libinfo"
+  "com.apple.bsd.dirhelper"))"""
 _NETWORK = """(allow network-outbound (remote ip) (literal "/private/var/run/mDNSResponder"))
 (allow network-bind network-inbound (local ip))
 (allow system-socket)
-(allow mach-lookup (global-name "com.apple.trustd.agent" "com.apple.networkd"
+(allow mach-lookup (global-name "com.apple.networkd"
   "com.apple.SystemConfiguration.configd" "com.apple.SystemConfiguration.DNSConfiguration"))"""
+# Programs that use the system's TLS, as those in Go do, have these check a certificate.
+_CERTIFICATES = """(allow mach-lookup (global-name "com.apple.trustd" "com.apple.trustd.agent"
+  "com.apple.SecurityServer" "com.apple.ocspd"))"""
 
 
 class Seatbelt:
     name = "seatbelt"
     supervised = True
     protects = True
+    brokers = False
 
     def cannot_hold(self, grant: Grant, layout: Callable[[], Layout]) -> str:
         return ""
@@ -58,8 +68,9 @@ def policy(request: Request) -> tuple[str, list[str]]:
     rule("(deny file-write* (subpath {}))", layout.protected)
     rule("(deny file-read* file-write* (subpath {}))", layout.hidden)
     rule("(deny file-write-unlink (literal {}))", layout.holders())
-    if request.proxy_port:
-        lines.append(f'(allow network-outbound (remote tcp "localhost:{request.proxy_port}"))')
-    elif not (grant.no_network or grant.hosts):
+    lines += [f'(allow network-outbound (remote tcp "localhost:{port}"))' for port in request.ports]
+    if not grant.no_network:
+        lines.append(_CERTIFICATES)
+    if not (grant.no_network or grant.hosts):
         lines.append(_NETWORK)
     return "\n".join(lines), parameters

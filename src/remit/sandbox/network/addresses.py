@@ -31,6 +31,8 @@ _NOT_PUBLIC = tuple(
         "3fff::/20",
     )
 )
+# No network is meant to use these. VPN clients and gateways answer with them for public names.
+_STAND_INS = tuple(map(ip_network, ("198.18.0.0/15", "198.51.100.0/24", "203.0.113.0/24")))
 _GLOBAL_V6 = ip_network("2000::/3")
 _NAT64 = ip_network("64:ff9b::/96")
 _MAX_NAME = 254
@@ -45,6 +47,10 @@ def is_public(address: str) -> bool:
         elif ip not in _GLOBAL_V6:
             return False
     return not any(ip in network for network in _NOT_PUBLIC)
+
+
+def is_stand_in(address: str) -> bool:
+    return any(ip_address(address) in network for network in _STAND_INS)
 
 
 def canonical_host(host: str) -> str:

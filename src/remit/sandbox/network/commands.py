@@ -1,39 +1,92 @@
-"""The network of a session's confined programs."""
+"""The network of a session's confined programs: their variables, and the broker's questions."""
 
 import asyncio
+import errno
+import os
+from collections.abc import Callable
+from concurrent.futures import CancelledError
+from contextlib import suppress
+from typing import cast
 from urllib.parse import urlsplit
 
 from msgspec.structs import replace
 
 from remit.context.session import SessionView
-from remit.sandbox import environment
+from remit.core.errors import Refusal, ToolError
 from remit.sandbox.backend import Backend, Launch, Request
+from remit.sandbox.network.egress import SessionEgress
+
+# How soon a question is withdrawn once the program that caused it is gone.
+POLL_SECONDS = 0.25
+_REGISTRIES = (
+    *("PIP_INDEX_URL", "PIP_EXTRA_INDEX_URL", "UV_DEFAULT_INDEX", "UV_INDEX_URL", "GOPROXY"),
+    *("npm_config_registry", "NPM_CONFIG_REGISTRY"),
+)
 
 
 class CommandNetwork:
     def __init__(self, session: SessionView, backend: Backend) -> None:
-        self._session = session
         self._backend = backend
-        self._relays: set[asyncio.Task[None]] = set()
+        self._egress = cast(SessionEgress, session.egress)
+        self._egress.configured.update(_registries())
 
     async def launch(self, request: Request) -> tuple[Launch, dict[str, str]]:
         """Return how to start a program, and the variables that it needs for the network."""
-        grant = request.grant
-        if grant.no_network or not grant.hosts:
-            return self._backend.launch(request), {}
-        url = await self._session.egress.proxy_url()
-        port = urlsplit(url).port or 0
-        launch = self._backend.launch(replace(request, proxy_port=port))
-        if launch.listener_fd is not None:
-            from remit.sandbox.network.relay import start_relay
-
-            self._relays.add(start_relay(launch.listener_fd, port))
-            launch.listener_fd = None
-        return launch, environment.proxy_environment(grant, url)
+        self.next_command()
+        self._loop = asyncio.get_running_loop()
+        grant, egress, variables = request.grant, self._egress, {}
+        if not grant.no_network:
+            url = await egress.proxy_url()
+            egress.services.add(urlsplit(url).port or 0)
+            variables = _variables(url, direct=self._backend.brokers or not grant.hosts)
+        ports = sorted(egress.services)
+        request = replace(request, ports=ports, route=self._route, servers=egress.servers)
+        return self._backend.launch(request), variables
 
     def next_command(self) -> None:
-        """A program that is already running is about to get another command."""
+        self._egress.next_command()
 
     def explain(self) -> str:
-        """Name the connection that was refused during the latest command, or nothing."""
+        """Name the first connection that was refused during the latest command, or nothing."""
+        for refusal in self._egress.refusals:
+            rule = f"rule `{refusal.rule}`, {refusal.source}"
+            return f"The sandbox refused a connection: {refusal.reason} ({rule})."
         return ""
+
+    def _route(self, address: str, port: int, is_waiting: Callable[[], bool]) -> tuple[str, int]:
+        if not self._loop.is_closed():
+            asked = asyncio.run_coroutine_threadsafe(self._egress.route(address, port), self._loop)
+            try:
+                while is_waiting() and not asked.cancelled():
+                    with suppress(TimeoutError, CancelledError):
+                        return asked.result(POLL_SECONDS)
+                asked.cancel()
+            except Refusal:
+                pass
+            except ToolError:
+                raise OSError(errno.ECONNREFUSED, "Nothing listens there") from None
+        raise OSError(errno.EACCES, "The connection is not allowed")
+
+
+def _variables(proxy_url: str, *, direct: bool) -> dict[str, str]:
+    """The proxy gives a refusal's reason, and serves programs whose resolver knows only UDP.
+
+    With `direct`, programs can reach the loopback without it, as a test reaches its own server.
+    """
+    variables = dict.fromkeys(("http_proxy", "https_proxy", "all_proxy"), proxy_url)
+    variables["no_proxy"] = "localhost,127.0.0.1,::1" if direct else ""
+    variables |= {name.upper(): value for name, value in variables.items()}
+    # `use-vc` makes the C library send DNS queries over TCP.
+    return variables | {"NODE_USE_ENV_PROXY": "1", "RES_OPTIONS": "use-vc"}
+
+
+def _registries() -> set[tuple[str, int]]:
+    """The package registries that the user's variables name are often on a private network."""
+    found = set()
+    for word in (
+        " ".join(os.environ.get(name, "") for name in _REGISTRIES).replace(",", " ").split()
+    ):
+        with suppress(ValueError):
+            if (url := urlsplit(word)).hostname:
+                found.add((url.hostname, url.port or (80 if url.scheme == "http" else 443)))
+    return found

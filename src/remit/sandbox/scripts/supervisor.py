@@ -1,6 +1,6 @@
 """Run a command, under Landlock if given a ruleset, and end all that it started.
 
-Arguments: the parent's process id, the ruleset's descriptor or -1, the filter in hex, the command.
+Arguments: the parent's process id, the words for `confine` as one or none, the command.
 """
 
 import ctypes
@@ -14,22 +14,28 @@ else:
     import _signal as signal  # `signal` imports `enum`, which takes as long as all the rest.
 
 LINUX = sys.platform == "linux"
-PDEATHSIG, SECCOMP, SUBREAPER, NO_NEW_PRIVS = 1, 22, 36, 38
+PDEATHSIG, SUBREAPER, NO_NEW_PRIVS = 1, 36, 38
+SET_FILTER, NEW_LISTENER, WAIT_KILLABLE = 1, 8, 32
 ADD_RULE, RESTRICT_SELF, WRITE_AND_TRUNCATE = 445, 446, 2 | 1 << 14
 libc = ctypes.CDLL(None, use_errno=True)
 
 
-def call(name: str, *arguments: int | bytes, check: bool = True) -> None:
+def call(name: str, *arguments: int | bytes, check: bool = True) -> int:
     words = [ctypes.c_long(a) if isinstance(a, int) else a for a in arguments]
-    if getattr(libc, name)(*words) < 0 and check:
+    result: int = getattr(libc, name)(*words)
+    if result < 0 and check:
         raise OSError(ctypes.get_errno(), f"{name}: {os.strerror(ctypes.get_errno())}")
+    return result
 
 
 def pack(*words: int) -> bytes:
     return b"".join(word.to_bytes(8, "little") for word in words)
 
 
-def confine(ruleset: int, call_filter: bytes) -> None:
+def confine(ruleset: int, broker: int, seccomp: int, rules: bytes, for_broker: bytes) -> None:
+    """`broker` is a socket that awaits the second filter's listener; `seccomp` a call's number."""
+    import _socket
+
     for output in (1, 2):  # For `> /dev/stderr`. A pipe needs no rule, and takes none.
         call("syscall", ADD_RULE, ruleset, 1, pack(WRITE_AND_TRUNCATE, output), 0, check=False)
     call("prctl", NO_NEW_PRIVS, 1, 0, 0, 0)
@@ -37,11 +43,17 @@ def confine(ruleset: int, call_filter: bytes) -> None:
     call("capset", pack(0x20080522), bytes(24))
     call("syscall", RESTRICT_SELF, ruleset, 0)
     os.close(ruleset)
-    code = ctypes.create_string_buffer(call_filter)
-    call("prctl", SECCOMP, 2, pack(len(call_filter) // 8, ctypes.addressof(code)), 0, 0)
+    for call_filter, flags in ((rules, 0), (for_broker, NEW_LISTENER | WAIT_KILLABLE)):
+        code = ctypes.create_string_buffer(call_filter)
+        program = pack(len(call_filter) // 8, ctypes.addressof(code))
+        listener = call("syscall", seccomp, SET_FILTER, flags, program)
+    channel, sent = _socket.socket(fileno=broker), listener.to_bytes(4, sys.byteorder)
+    channel.sendmsg([b"."], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, sent)])
+    channel.close()
+    os.close(listener)
 
 
-def become(command: list[str], ruleset: int, call_filter: bytes) -> None:
+def become(command: list[str], confinement: list[str]) -> None:
     try:
         os.setsid()
         signal.signal(signal.SIGPIPE, signal.SIG_DFL)
@@ -49,8 +61,9 @@ def become(command: list[str], ruleset: int, call_filter: bytes) -> None:
         signal.pthread_sigmask(signal.SIG_SETMASK, [])
         if LINUX:
             call("prctl", PDEATHSIG, signal.SIGKILL, 0, 0, 0)
-        if ruleset >= 0:
-            confine(ruleset, call_filter)
+        if confinement:
+            ruleset, broker, seccomp = map(int, confinement[:3])
+            confine(ruleset, broker, seccomp, *map(bytes.fromhex, confinement[3:]))
         os.execvp(command[0], command)
     except OSError as error:
         print(f"remit: {command[0]}: {error.strerror}", file=sys.stderr, flush=True)
@@ -92,7 +105,7 @@ def end_all(leader: int) -> None:
 
 
 def main() -> None:
-    parent, ruleset, call_filter, *command = sys.argv[1:]
+    parent, confinement, *command = sys.argv[1:]
     awaited = [signal.SIGCHLD, signal.SIGTERM, signal.SIGHUP, signal.SIGALRM]
     signal.signal(signal.SIGCHLD, lambda *_: None)
     signal.pthread_sigmask(signal.SIG_BLOCK, [*awaited, signal.SIGINT])
@@ -103,7 +116,7 @@ def main() -> None:
         signal.setitimer(signal.ITIMER_REAL, 1, 1)
     leader = os.fork()
     if not leader:
-        become(command, int(ruleset), bytes.fromhex(call_filter))
+        become(command, confinement.split())
     status = None
     while status is None and os.getppid() == int(parent):
         if signal.sigwait(awaited) in (signal.SIGTERM, signal.SIGHUP):
