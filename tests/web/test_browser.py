@@ -209,3 +209,34 @@ async def test_files_obey_the_grant(browser, workspace, tmp_path):
         await do("navigate", url=page)
         seen += await do(name, **arguments) + await do("action", action="wait", value="0.2")
     assert "DUMMY" not in seen
+
+
+SENDING = """<form action=/get><input name=q aria-label=Query></form>
+<form action=/post method=post><input name=action value=1>
+<button name=b value=2>Post</button></form>
+<form id=quiet action=/script method=post></form><button onclick="quiet.submit()">Script</button>
+<button onclick="fetch('/fetch', {method: 'DELETE'})">Fetch</button><a href=/next>Next</a>
+<script>fetch('/load', {method: 'POST'})</script>"""
+
+
+async def test_under_read_only_a_page_submits_only_what_the_user_approves(browser, site):
+    asked, answer = [], False
+    use = await browser(
+        read_only=True, approver=lambda question: asked.append(question.preview) or answer
+    )
+    url = site.page("/", SENDING)
+    assert "Not sent (rule `read_only`" in await use("navigate", url=url)
+    assert "said no" in await use("type", on="Query", text="a", submit=True)
+    for button in ("Post", "Script", "Fetch"):
+        assert "rule `read_only`" in await use("click", on=button)
+    await use("click", on="Next")
+    sent = ("GET {}/get", "POST {}/post", "POST {}/script", "DELETE {}/fetch")
+    assert asked == [each.format(site.url) for each in sent]
+    assert set(site.paths) - {"/favicon.ico"} == {"/", "/next"}
+    answer = True
+    site.page("/post", "Thanks")
+    await use("navigate", url=url)
+    await use("click", on="Fetch")
+    assert "Thanks" in await use("click", on="Post")
+    written = [(each.path, each.body) for each in site.requests if each.method != "GET"]
+    assert (written, len(asked)) == ([("/fetch", b""), ("/post", b"action=1&b=2")], 6)

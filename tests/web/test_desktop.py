@@ -42,7 +42,10 @@ def picture(result):
 
 
 async def test_a_screenshot_shows_the_window_at_scale(gate, window):
-    result = await (await gate(tools=["tool::screenshot"])).invoke("screenshot", {})
+    unasked = await (await gate(tools=["tool::screenshot"])).invoke("screenshot", {})
+    assert unasked.refusal.rule == "approval"
+    opened = await gate(tools=["tool::screenshot"], approver=lambda question: True)
+    result = await opened.invoke("screenshot", {})
     assert "1280x768" in result.text
     assert picture(result).point(lambda value: value > 127).getbbox() == (50, 50, 350, 250)
 

@@ -70,6 +70,18 @@ async def _window(context: CallContext) -> AsyncIterator[Window]:
         yield (await _chromium(context)).window
 
 
+@asynccontextmanager
+async def _acting(context: CallContext) -> AsyncIterator[Window]:
+    window = (await _chromium(context)).window
+    async with window.acting(context):
+        yield window
+
+
+async def _read(context: CallContext, offset: int = 0) -> str:
+    async with _window(context) as window:
+        return await window.read(context, offset)
+
+
 # The window keeps its own clock, which does not run while the user is asked.
 _OPTIONS: dict[str, Any] = {
     "effects": {"network"},
@@ -96,36 +108,32 @@ async def browser_navigate(context: CallContext, url: str) -> str:
     """Open a URL in the browser and read it. Elements have refs, like e5."""
     window = await (await _chromium(context)).open_window(context, _program(context.settings))
     await window.visit(_address(url), context.call_id)
-    async with _window(context):
-        return await window.read(context)
+    return await _read(context)
 
 
 @tool(**_OPTIONS)
 async def browser_read_page(context: CallContext, offset: Annotated[int, Meta(ge=0)] = 0) -> str:
     """Read the open page again, or on from an offset."""
-    async with _window(context) as window:
-        return await window.read(context, offset)
+    return await _read(context, offset)
 
 
 @tool(**_OPTIONS)
 async def browser_click(context: CallContext, ref: str) -> str:
     """Click an element by its ref."""
-    async with _window(context) as window:
+    async with _acting(context) as window:
         await (await window.element(ref)).click()
-        await window.settle()
-        return await window.read(context)
+    return await _read(context)
 
 
 @tool(**_OPTIONS)
 async def browser_type(context: CallContext, ref: str, text: str, submit: bool = False) -> str:
     """Replace a field's text. submit presses Enter."""
-    async with _window(context) as window:
+    async with _acting(context) as window:
         element = await window.element(ref)
         await element.fill(text)
         if submit:
             await element.press("Enter")
-        await window.settle()
-        return await window.read(context)
+    return await _read(context)
 
 
 @tool(**_OPTIONS)
@@ -144,7 +152,7 @@ async def browser_action(
         raise ToolError(f"{action} needs a ref.")
     if action in ("select", "press") and not value:
         raise ToolError(f"{action} needs a value.")
-    async with _window(context) as window:
+    async with _acting(context) as window:
         if action == "select":
             await (await window.element(ref)).select_option(value)
         elif action == "hover":
@@ -157,8 +165,7 @@ async def browser_action(
             await _wait(window, value or "1")
         else:
             await window.back()
-        await window.settle()
-        return await window.read(context)
+    return await _read(context)
 
 
 async def _scroll(window: Window, ref: str, direction: str) -> None:

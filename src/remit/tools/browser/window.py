@@ -25,6 +25,7 @@ from remit.core.messages import Image
 from remit.core.protocols import Proxy
 from remit.tools.browser.chromium import MAX_PAGE_MB, first_line, proxy_settings, start_chromium
 from remit.tools.browser.files import serving_files
+from remit.tools.browser.submissions import Submissions
 from remit.tools.files.fileio import open_readable
 from remit.tools.web.client import endpoint, file_path
 from remit.tools.web.paging import part, part_size
@@ -92,6 +93,8 @@ async def new_window(context: CallContext, browser: Browser) -> AsyncIterator[Wi
                 service_workers="block",
             )
             window = Window(context, tabs, proxy)
+            if context.grant.read_only:
+                await window.submissions.guard(tabs)
             await cleanup.enter_async_context(serving_files(context, browser, window.note))
         try:
             yield window
@@ -127,6 +130,7 @@ class Window:
         self._loading: set[Request] = set()
         self._snapshot = ""
         self._crashed: set[Page] = set()
+        self.submissions = Submissions(context.grant.read_only, self.note)
         tabs.set_default_timeout(ACTION_SECONDS * 1000)
         tabs.set_default_navigation_timeout(LOAD_SECONDS * 1000)
         tabs.on("page", self._opened)
@@ -186,6 +190,18 @@ class Window:
         if page.url in (before, "about:blank") and len(self._tabs.pages) > 1:
             await page.close()
 
+    @asynccontextmanager
+    async def acting(self, context: CallContext) -> AsyncIterator[None]:
+        """Bound an action and wait for its effects. The clock stops while the user is asked."""
+        with self.submissions.acting():
+            async with browsing():
+                yield
+                await self.settle()
+            if self.submissions.held:
+                await self.submissions.ask(context)
+                async with browsing():
+                    await self.settle()
+
     async def settle(self) -> None:
         """Wait a little for what the last action set off: a new page, a fetch, a new tab."""
         with suppress(TimeoutError):
@@ -193,6 +209,8 @@ class Window:
                 quiet_turns = 0
                 while quiet_turns < 2:
                     await asyncio.sleep(QUIET_SECONDS)
+                    if self.submissions.held:
+                        return
                     quiet_turns = 0 if self._loading else quiet_turns + 1
         if self._loading:
             self.note("The page is still loading something.")

@@ -56,8 +56,8 @@ def _computer_missing(settings: Settings) -> str | None:
     return _screen_missing(settings)
 
 
-# The screen may show any file, so a profile that limits `paths` loses this tool.
-@tool(effects={"read"}, escapes={"paths"}, serial=True, missing=_screen_missing)
+# The screen may show any file, so the user is asked, and a limit on `paths` removes this tool.
+@tool(effects={"read"}, approval=True, escapes={"paths"}, serial=True, missing=_screen_missing)
 def screenshot() -> ToolResult:
     """See the desktop."""
     from remit.tools.desktop.images import grab_screen
