@@ -3,28 +3,39 @@
 Arguments: the parent's process id, the words for `confine` as one or none, the command.
 """
 
-import ctypes
-import os
 import sys
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    import os
     import signal
+    from typing import Any
+
+    _ctypes: Any
 else:
-    import _signal as signal  # `signal` imports `enum`, which takes as long as all the rest.
+    # The public modules around these take as long to import as Python does to start.
+    import _ctypes
+    import _signal as signal
+    import posix as os
 
 LINUX = sys.platform == "linux"
 PDEATHSIG, SUBREAPER, NO_NEW_PRIVS = 1, 36, 38
 SET_FILTER, NEW_LISTENER, WAIT_KILLABLE = 1, 8, 32
 ADD_RULE, RESTRICT_SELF, WRITE_AND_TRUNCATE = 445, 446, 2 | 1 << 14
-libc = ctypes.CDLL(None, use_errno=True)
+
+Long = type(_ctypes._SimpleCData)("Long", (_ctypes._SimpleCData,), {"_type_": "l"})
+Function = type(_ctypes.CFuncPtr)(
+    "Function",
+    (_ctypes.CFuncPtr,),
+    {"_flags_": _ctypes.FUNCFLAG_CDECL | _ctypes.FUNCFLAG_USE_ERRNO},
+)
 
 
 def call(name: str, *arguments: int | bytes, check: bool = True) -> int:
-    words = [ctypes.c_long(a) if isinstance(a, int) else a for a in arguments]
-    result: int = getattr(libc, name)(*words)
+    words = [Long(a) if isinstance(a, int) else a for a in arguments]
+    result: int = Function(_ctypes.dlsym(_ctypes.dlopen(None), name))(*words)
     if result < 0 and check:
-        raise OSError(ctypes.get_errno(), f"{name}: {os.strerror(ctypes.get_errno())}")
+        raise OSError(_ctypes.get_errno(), f"{name}: {os.strerror(_ctypes.get_errno())}")
     return result
 
 
@@ -44,8 +55,8 @@ def confine(ruleset: int, broker: int, seccomp: int, rules: bytes, for_broker: b
     call("syscall", RESTRICT_SELF, ruleset, 0)
     os.close(ruleset)
     for call_filter, flags in ((rules, 0), (for_broker, NEW_LISTENER | WAIT_KILLABLE)):
-        code = ctypes.create_string_buffer(call_filter)
-        program = pack(len(call_filter) // 8, ctypes.addressof(code))
+        code = (Long * (len(call_filter) // 8)).from_buffer_copy(call_filter)
+        program = pack(len(code), _ctypes.addressof(code))
         listener = call("syscall", seccomp, SET_FILTER, flags, program)
     channel, sent = _socket.socket(fileno=broker), listener.to_bytes(4, sys.byteorder)
     channel.sendmsg([b"."], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, sent)])
@@ -64,7 +75,11 @@ def become(command: list[str], confinement: list[str]) -> None:
         if confinement:
             ruleset, broker, seccomp = map(int, confinement[:3])
             confine(ruleset, broker, seccomp, *map(bytes.fromhex, confinement[3:]))
-        os.execvp(command[0], command)
+        if "/" in command[0]:
+            os.execv(command[0], command)
+        from os import execvp
+
+        execvp(command[0], command)
     except OSError as error:
         print(f"remit: {command[0]}: {error.strerror}", file=sys.stderr, flush=True)
     finally:
