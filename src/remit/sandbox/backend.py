@@ -11,17 +11,9 @@ from typing import Protocol
 from msgspec import Struct, field
 
 from remit.policy.grant import Grant
+from remit.sandbox.broker.policy import SocketPolicy
 from remit.sandbox.layout import Layout
-from remit.sandbox.network.servers import Servers
 from remit.sandbox.toolchains import OWN_PYTHON
-
-# Given the address and port that a program asks for, and a way to tell that it is still waiting,
-# return those to connect it to, or raise `OSError`. The broker's threads call this.
-type Route = Callable[[str, int, Callable[[], bool]], tuple[str, int]]
-
-
-def no_route(address: str, port: int, is_waiting: Callable[[], bool]) -> tuple[str, int]:
-    raise PermissionError(errno.EACCES, "No connection is allowed")
 
 
 class Request(Struct, frozen=True, kw_only=True):
@@ -36,8 +28,7 @@ class Request(Struct, frozen=True, kw_only=True):
     processes: int = 0
     # The loopback ports of Remit's services, such as the proxy. With none, the program is offline.
     ports: Sequence[int] = ()
-    route: Route = no_route
-    servers: Servers = field(default_factory=Servers)
+    sockets: SocketPolicy = field(default_factory=SocketPolicy)
 
 
 class Launch(Struct, kw_only=True):

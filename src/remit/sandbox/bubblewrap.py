@@ -92,7 +92,9 @@ def _add_broker(launch: Launch, request: Request) -> None:
         return not os.fstatvfs(file).f_flag & os.ST_RDONLY
 
     call_filter = seccomp.for_broker(shares_host=False, online=bool(request.ports), keeps=False)
-    launch.fds.append(broker := start_broker(Sockets(request, is_writable, keeps=False), {}))
+    launch.fds.append(
+        broker := start_broker(Sockets(request.sockets, is_writable, keeps=False), {})
+    )
     launch.preparations.append(partial(install, call_filter, broker))
 
 

@@ -100,7 +100,7 @@ def _start_broker(request: Request, keeps: bool) -> int:
     changes = {
         name: partial(metadata.change, shape, is_writable) for name, shape in metadata.CALLS.items()
     }
-    sockets = Sockets(request, is_writable, keeps=keeps)
+    sockets = Sockets(request.sockets, is_writable, keeps=keeps)
     return start_broker(sockets, changes | shared_folders.handlers(request.scratch))
 
 

@@ -15,7 +15,8 @@ from remit.core.errors import ToolError
 from remit.core.settings import SandboxSettings
 from remit.policy.grant import Grant
 from remit.policy.limits import Rule
-from remit.sandbox.backend import Backend, Launch, Request, no_route, python_script
+from remit.sandbox.backend import Backend, Launch, Request, python_script
+from remit.sandbox.broker.policy import SocketPolicy, no_route
 from remit.sandbox.environment import base_environment
 from remit.sandbox.layout import Planner
 from remit.sandbox.scratch import short_temp
@@ -59,7 +60,7 @@ def broker_failure(backend: Backend) -> str:
             layout=Planner(grant, SandboxSettings()).layout(),
             scratch=folder,
             ports=[allowed],
-            route=route,
+            sockets=SocketPolicy(route=route),
         )
         with suppress(ToolError, OSError, subprocess.SubprocessError):
             _finish(backend.launch(request), folder, {})

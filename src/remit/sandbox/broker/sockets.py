@@ -12,8 +12,8 @@ from contextlib import ExitStack, suppress
 from socket import AF_INET, AF_INET6, AF_UNIX, SOL_SOCKET
 from typing import NamedTuple
 
-from remit.sandbox.backend import Request
 from remit.sandbox.broker.notification import Notification, failure
+from remit.sandbox.broker.policy import SocketPolicy
 from remit.sandbox.kernel import call
 
 # Each takes a thread, since a connection can wait for a server or for the user.
@@ -40,11 +40,11 @@ class Sockets:
     """
 
     def __init__(
-        self, request: Request, is_writable: Callable[[int], bool], *, keeps: bool
+        self, policy: SocketPolicy, is_writable: Callable[[int], bool], *, keeps: bool
     ) -> None:
-        self._route = request.route
-        self._servers = request.servers
-        self._loopback_only = bool(request.grant.no_network or request.grant.hosts)
+        self._route = policy.route
+        self._servers = policy.servers
+        self._loopback_only = not policy.reachable
         self._is_writable = is_writable
         self._keeps = keeps
         self._kept: dict[int, Kept] = {}

@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from remit.context.session import SessionView
 from remit.core.errors import Refusal, ToolError
 from remit.sandbox.backend import Backend, Launch, Request
+from remit.sandbox.broker.policy import SocketPolicy
 from remit.sandbox.network.egress import SessionEgress
 
 # How soon a question is withdrawn once the program that caused it is gone.
@@ -39,8 +40,9 @@ class CommandNetwork:
             url = await egress.proxy_url()
             egress.services.add(urlsplit(url).port or 0)
             variables = _variables(url, direct=self._backend.brokers or not grant.hosts)
-        ports = sorted(egress.services)
-        request = replace(request, ports=ports, route=self._route, servers=egress.servers)
+        reachable = not (grant.no_network or grant.hosts)
+        sockets = SocketPolicy(route=self._route, servers=egress.servers, reachable=reachable)
+        request = replace(request, ports=sorted(egress.services), sockets=sockets)
         return self._backend.launch(request), variables
 
     def next_command(self) -> None:

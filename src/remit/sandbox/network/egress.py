@@ -12,10 +12,10 @@ from remit.core.events import Approval, Connection
 from remit.core.patterns import host_matches
 from remit.policy.grant import Grant
 from remit.policy.limits import BUILT_IN
+from remit.sandbox.broker.servers import Servers, listeners
 from remit.sandbox.network import dns
 from remit.sandbox.network.addresses import canonical_host, is_public, is_stand_in, literal_address
 from remit.sandbox.network.proxy import Proxy
-from remit.sandbox.network.servers import Servers, listeners
 
 HTTPS = 443
 OWN_SERVER = "own server"
