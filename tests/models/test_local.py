@@ -161,10 +161,10 @@ async def test_a_real_model_calls_streams_overflows_and_recovers(settings, monke
     task = asyncio.create_task(ask(model, lambda event: spoke.set(), tools=[]))
     await spoke.wait()
     task.cancel()
-    os.kill(model.engine()._process.pid, signal.SIGSTOP)
+    os.kill(model.models[0].engine()._process.pid, signal.SIGSTOP)
     task = asyncio.create_task(ask(model, tools=[]))
     await asyncio.sleep(0)
-    os.kill(model.engine()._process.pid, signal.SIGKILL)
+    os.kill(model.models[0].engine()._process.pid, signal.SIGKILL)
     with pytest.raises(ModelError, match="its process ended"):
         await task
 

@@ -1,6 +1,7 @@
 import pytest
 from msgspec.structs import replace
 
+from remit import Agent, Profile, tool
 from remit.models import open_model
 from tests.model_server import Raw
 from tests.models.support import ask
@@ -53,3 +54,14 @@ async def test_a_setting_wins_and_a_silent_server_leaves_the_guess(serve, settin
     model = open_model("ollama:qwen3", replace(settings, context_window=999))
     await model.prepare()
     assert model.context_window == 999
+
+
+async def test_a_run_uses_the_servers_window_from_its_start(serve, workspace):
+    @tool
+    def long() -> str:
+        return "word " * 3000
+
+    server, model = serve("ollama", [[("long", {})], "Done."], "qwen3")
+    act_as_ollama(server, 32_768)
+    await Agent(Profile("p", tools=[long]), model).run("Go")
+    assert server.requests[1]["messages"][-1]["content"].count("word") == 3000

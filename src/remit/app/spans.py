@@ -20,9 +20,7 @@ from remit.core.events import (
     TurnFinished,
 )
 from remit.core.messages import Usage
-
-# Where the conventions' name differs from Remit's.
-_PROVIDERS = {"gemini": "gcp.gemini", "mistral": "mistral_ai", "xai": "x_ai"}
+from remit.models import otel_provider_name
 
 
 class Spans:
@@ -75,7 +73,7 @@ class Spans:
     def _start_run(self, event: Started) -> Span:
         provider, _, model = event.model.partition(":")
         self._about = {
-            "gen_ai.provider.name": _PROVIDERS.get(provider, provider),
+            "gen_ai.provider.name": otel_provider_name(provider),
             "gen_ai.request.model": model or provider,
             "gen_ai.conversation.id": event.session_id,
         }
@@ -113,6 +111,7 @@ def _tokens(usage: Usage) -> dict[str, int]:
         "gen_ai.usage.input_tokens": usage.input,
         "gen_ai.usage.output_tokens": usage.output,
         "gen_ai.usage.cache_read.input_tokens": usage.cached,
+        "gen_ai.usage.cache_creation.input_tokens": usage.cache_write,
     }
 
 

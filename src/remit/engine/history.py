@@ -65,7 +65,7 @@ class History:
         self.messages.append(entry)
         size = estimate_tokens([entry])
         self._estimated += size
-        counted = isinstance(entry, AssistantMessage) and entry.usage.total
+        counted = isinstance(entry, AssistantMessage) and entry.usage.total - entry.discarded
         self._counted = counted or self._counted + size
 
 

@@ -123,6 +123,9 @@ class Session:
     async def use_model(self, model: Model, history: History, instructions: str = "") -> None:
         """Start a loop over the present menu. `instructions` end the system prompt."""
         self.model = model
+        if hasattr(model, "prepare"):
+            # Only Ollama's server knows the window that it gives a model.
+            await model.prepare()
         # About a quarter of the window, so that one result never fills a small one.
         self.output_limit = min(DEFAULT_LIMIT, model.context_window)
         system = "\n\n".join(filter(None, (await self.instructions(), instructions)))

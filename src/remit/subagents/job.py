@@ -85,7 +85,7 @@ class OutputType:
 
 def _misfit(text: str, schema: dict[str, Any]) -> str:
     try:
-        SchemaArguments(schema).parse(_decode(text))
+        SchemaArguments(schema).check(_decode(text))
     except BadArguments as error:
         return str(error)
     return ""
