@@ -8,16 +8,19 @@ import pytest
 
 from remit import App, ConfigError, Profile
 from remit.profiles.files import MAX_FILE_BYTES, parse_profile
+from remit.profiles.settings_files import SettingsFiles
 from remit.profiles.writing import written_fields
 from remit.review.compare import compare
 from remit.review.dry_run import DryRun
 from tests.support import profile_text, write
 
 CLEAN = profile_text("p", "tools: [read, shell]\ndeny: [file_glob]", "Use {braces}.\n---\nMore.")
+NO_SETTINGS = SettingsFiles(Path("/x"), lambda place: [], Path.read_text)
 
 
 def parse(text, name="p.md"):
-    return parse_profile(text if isinstance(text, bytes) else text.encode(), Path("/x") / name)
+    content = text if isinstance(text, bytes) else text.encode()
+    return parse_profile(content, Path("/x") / name, NO_SETTINGS)
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@ import subprocess
 import pytest
 
 from remit import Agent, App, ConfigError
-from remit.profiles.dialects.globs import denied_path
+from remit.profiles.dialects.paths import denied_path
 from remit.sandbox import gap
 from remit.testing import ScriptedModel, call
 from tests.support import profile_text, require, write
@@ -228,7 +228,7 @@ def test_what_has_no_equivalent_is_reported_and_nothing_is_launched(workspace, c
     assert shown.returncode == 0
     for word in ("a.md:4: no tool here stands for NotebookEdit", "your model", "hooks", "server"):
         assert word in shown.stderr
-    assert "confirm_writes" in shown.stdout
+    assert "PreToolUse hook, so the agent gets no tools" in shown.stderr
     assert not (workspace / "ran").exists()
 
 

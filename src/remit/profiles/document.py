@@ -1,7 +1,7 @@
 """An agent file's keys and text, before any product's meaning is put on them."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec import Struct
 
@@ -15,6 +15,15 @@ from remit.profiles.syntax import parse_toml, split_front_matter
 SUFFIXES = (".md", ".toml", ".yaml", ".yml")
 
 
+class Location(NamedTuple):
+    source: str
+    # 0 if it is not known.
+    line: int
+
+    def __str__(self) -> str:
+        return f"{self.source}:{self.line}" if self.line else self.source
+
+
 class Document(Struct, frozen=True):
     path: Path
     suffix: str
@@ -22,6 +31,15 @@ class Document(Struct, frozen=True):
     body: str
     origin: Origin
     warnings: list[str]
+
+    def locate(self, label: str) -> Location:
+        """Find a key such as `a.b`, or an item such as `tools/Bash`, or else the key above it."""
+        origin = self.origin
+        if label not in origin.lines:
+            label = label.partition("/")[0]
+        while label and label not in origin.lines:
+            label = label.rpartition(".")[0]
+        return Location(origin.sources.get(label, origin.source), origin.lines.get(label, 0))
 
     def text(self, key: str) -> str:
         value = self.values.get(key)

@@ -69,6 +69,10 @@ _PATTERN_KEYS = (
         for key in SECTIONS[name].__struct_fields__
     ),
 )
+# A server's name may hold nearly anything, but no arguments follow a tool's.
+_TOOL_PATTERN = re.compile(
+    r"(?:tool:)?[\w*-]+|(?:mcp::[^:()]+|[\w*.-]+)(?:::[\w*./-]+)+|mcp::[^:(),;]+"
+)
 _PATTERN_LISTS = attrgetter(*_PATTERN_KEYS)
 
 
@@ -83,11 +87,14 @@ class Origin(Struct, frozen=True):
     trusted: bool = True
     # The product whose format the file is in.
     dialect: str = "remit"
+    # The file of each of those lines that lies in a settings file of that product.
+    sources: dict[str, str] = {}
 
     def where(self, key: str = "", item: str = "") -> str:
-        lines = self.lines
-        line = lines.get(f"{key}/{item}") or lines.get(key) or lines.get(key.partition(".")[0])
-        return f"{self.source}:{line}" if line else self.source
+        for label in (f"{key}/{item}", key, key.partition(".")[0]):
+            if line := self.lines.get(label):
+                return f"{self.sources.get(label, self.source)}:{line}"
+        return self.source
 
 
 def parse_fields(written: Mapping[str, Any], origin: Origin) -> Fields:
@@ -165,19 +172,17 @@ def _check_values(fields: Fields, origin: Origin) -> None:
             raise ConfigError(f"{origin.where(key, pattern)}: an entry of `{key}` is over {limit}.")
         if not pattern.strip() or "\0" in pattern:
             problem = "is blank or holds a NUL"
-        elif key == "deny" and re.search(r"[\s,;(]", pattern) and not _is_mcp_id(pattern):
-            problem = "is not one tool; part tools with commas, and put commands in `commands.deny`"
+        elif key == "deny" and not _TOOL_PATTERN.fullmatch(pattern):
+            problem = (
+                "is not one tool, so it would deny nothing. Write `shell_exec` or "
+                "`mcp::server::tool`, part tools with commas, and put commands in `commands.deny`"
+            )
         elif key.endswith("hosts") and re.search(r"[/\s@]", pattern):
             problem = "is not a host; write `example.com`, `*.example.com` or `localhost:8000`"
         elif key.startswith("paths") and re.search(r"^!|\{[^{,]*,[^{]*\}|\?|^\$", pattern):
             problem = "would match only that very name; in a path only `*` and `**` are special"
         if problem:
             raise ConfigError(f"{origin.where(key, pattern)}: `{key}`: {pattern!r} {problem}.")
-
-
-def _is_mcp_id(pattern: str) -> bool:
-    """A server may have any name."""
-    return pattern.startswith("mcp::") and pattern.count("::") <= 2
 
 
 def _patterns(fields: Fields) -> Iterator[tuple[str, str]]:

@@ -10,6 +10,7 @@ from remit.profiles.dialects.recognise import recognise
 from remit.profiles.document import parse_document
 from remit.profiles.fields import check_lengths
 from remit.profiles.profile import Profile
+from remit.profiles.settings_files import SettingsFiles
 
 MAX_FILE_BYTES = 1 << 20
 
@@ -43,11 +44,16 @@ def decode(content: bytes, source: str) -> str:
 
 
 def parse_profile(
-    content: bytes, path: Path, scope: str = "path", trusted: bool = True, dialect: str = ""
+    content: bytes,
+    path: Path,
+    settings: SettingsFiles,
+    scope: str = "path",
+    trusted: bool = True,
+    dialect: str = "",
 ) -> Profile:
     """With no `dialect`, the file's folder, name and keys decide it."""
     document = parse_document(decode(content, str(path)), path, scope, trusted)
     module = import_module(f"remit.profiles.dialects.{dialect or recognise(document)}")
-    profile: Profile = module.read(document)
+    profile: Profile = module.read(document, settings)
     check_lengths(profile, profile.origin)
     return profile

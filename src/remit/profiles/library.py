@@ -14,8 +14,10 @@ from remit.core.errors import ConfigError, UnknownProfile, did_you_mean
 from remit.core.settings import Folders
 from remit.profiles.document import SUFFIXES, parse_document
 from remit.profiles.files import decode, parse_profile, read_config_file
+from remit.profiles.invocation import Invocation, check_start
 from remit.profiles.places import Place, default_places
 from remit.profiles.profile import DynamicProfile, Profile, file_stem
+from remit.profiles.settings_files import SettingsFiles
 from remit.profiles.trust import Trust
 
 MAX_ANCESTORS = 32
@@ -50,6 +52,9 @@ class Library:
         self.python = dict(python or {})
         self.places = default_places(workspace, folders)
         self._found: dict[str, Profile | DynamicProfile] = {}
+        self._settings = SettingsFiles(
+            workspace, self.listing, lambda path: decode(self.read(path), str(path))
+        )
 
     def find(self, reference: str | os.PathLike[str]) -> Profile | DynamicProfile:
         """Take what the user gave: a path, which is thereby trusted, or a name."""
@@ -58,7 +63,7 @@ class Library:
             return self.named(text)
         if text not in self._found:
             path = Path(os.path.abspath(self.workspace / os.path.expanduser(text)))
-            self._found[text] = self.link(parse_profile(self.read(path), path))
+            self._found[text] = self.link(parse_profile(self.read(path), path, self._settings))
         return self._found[text]
 
     def named(self, name: str) -> Profile | DynamicProfile:
@@ -73,9 +78,22 @@ class Library:
         return self._found[name]
 
     def delegate(self, of: Profile | None, name: str) -> Profile | DynamicProfile:
-        """As `named`, but the delegates that came as objects with a profile come first."""
-        own = (each for profile in (of.lineage() if of else ()) for each in profile.own_delegates)
-        return next((each for each in own if each.name == name), None) or self.named(name)
+        """As `named`, for a profile that an agent starts. Its delegates come first."""
+        lineage = of.lineage() if of else []
+        own = (each for profile in lineage for each in profile.own_delegates)
+        if found := next((each for each in own if each.name == name), None):
+            return found
+        if not of or any(name in profile.delegates for profile in lineage):
+            return self.named(name)
+        parents = [profile.invocation for profile in lineage]
+        try:
+            named = self.named(name)
+        except UnknownProfile:
+            # With no profile of its name, a subagent would start with its parent's tools.
+            check_start(parents, name, Invocation())
+            raise
+        check_start(parents, name, named.invocation if isinstance(named, Profile) else Invocation())
+        return named
 
     def link(self, profile: Profile, below: Sequence[Profile] = ()) -> Profile:
         """Replace the names in `extends` by their profiles."""
@@ -134,7 +152,7 @@ class Library:
     def load(self, place: Place, path: Path) -> Profile:
         content = self.read(path)
         trusted = not place.in_project or self.is_trusted(path, content)
-        return parse_profile(content, path, place.scope, trusted, place.dialect)
+        return parse_profile(content, path, self._settings, place.scope, trusted, place.dialect)
 
     # `remit profile diff` replaces these three, to look at another revision.
     def read(self, path: Path) -> bytes:
@@ -152,7 +170,9 @@ class Library:
             content = self.read(path)
             trusted = not place.in_project or self.is_trusted(path, content)
             if place.dialect in ("remit", "gptme"):
-                found = parse_profile(content, path, place.scope, trusted, place.dialect)
+                found = parse_profile(
+                    content, path, self._settings, place.scope, trusted, place.dialect
+                )
                 return Entry(found.name, found.description, source, place.scope, trusted)
             # Translating the rules would double the time, and they are seldom an error.
             text = decode(content, source)
@@ -235,9 +255,8 @@ class Library:
         if in_project and not self._holds(path):
             raise ConfigError("A project's profile may extend only files in the project.")
         content = self.read(path)
-        return parse_profile(
-            content, path, "path", not in_project or self.is_trusted(path, content)
-        )
+        trusted = not in_project or self.is_trusted(path, content)
+        return parse_profile(content, path, self._settings, "path", trusted)
 
     def _add_parent_files(self, profile: Profile, found: list[Path]) -> None:
         for parent in profile.extends:
@@ -245,7 +264,9 @@ class Library:
                 path = self._beside(profile, parent)
                 if path not in found and self._holds(path):
                     found.append(path)
-                    self._add_parent_files(parse_profile(self.read(path), path), found)
+                    self._add_parent_files(
+                        parse_profile(self.read(path), path, self._settings), found
+                    )
 
     def _beside(self, profile: Profile, reference: str) -> Path:
         is_file = profile.origin.scope != "python"

@@ -8,6 +8,7 @@ from remit.context.extensions import Capability, ContextProvider, Plugin, Reques
 from remit.core.errors import ConfigError
 from remit.core.tool import Tool
 from remit.profiles.fields import Behavior, Commands, Fields, Origin, Paths, parse_fields
+from remit.profiles.invocation import Invocation
 from remit.profiles.typos import check_unknown_keys
 
 
@@ -24,6 +25,7 @@ class Profile:
 
     extends: tuple[str | Profile, ...]
     linked = False
+    invocation = Invocation()
     capabilities: tuple[Capability, ...] = ()
     plugins: tuple[Plugin, ...] = ()
     context: tuple[str | ContextProvider, ...] = ()

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Mapping
 from remit.core.patterns import wildcard
 from remit.core.tool import Tool, wire_name
 from remit.policy.limits import Rule
-from remit.profiles.dialects.names import CLAUDE
 from remit.profiles.profile import Profile
+from remit.profiles.tool_names import CLAUDE
 from remit.profiles.typos import one_slip_apart
 
 GROUPS: dict[str, tuple[str, ...]] = {
@@ -65,6 +65,10 @@ def select_denied(pattern: str, names: Names) -> list[str]:
     """As `select`, but a tool that was renamed to avoid a clash answers to its plain name too."""
     if "::" in pattern:
         return select(pattern, names)
+    if pattern.startswith("mcp__"):
+        # Claude Code's spelling of one tool, or of a whole server.
+        own = pattern.replace("__", "::", 2)
+        return select(own, names) + select(f"{own}::*", names)
     return select(pattern, names) + select(pattern, {each: wire_name(each) for each in names})
 
 

@@ -1,4 +1,4 @@
-"""YAML and TOML, read into plain values together with the line of each key."""
+"""YAML, TOML and JSON, read into plain values together with the line of each key."""
 
 import re
 from collections.abc import Iterator
@@ -27,8 +27,12 @@ _NUMBER = re.compile(r"-?[0-9]{1,18}")
 _LONG_STRING = re.compile(r'"{3}[^"]*(?:"(?!"")[^"]*)*(?:"{3}|$)' r"|'{3}.*?(?:'{3}|$)", re.S)
 # With no escape in it, so that the parser would find its end at the same place.
 _PLAIN_PROMPT = re.compile(r'(?<=^developer_instructions = """)(?:[^"\\]++|"(?!""))*+(?=""")', re.M)
-_HEADER = re.compile(r"\s*\[([\w.-]{1,200})\]")
-_ASSIGNMENT = re.compile(r"\s*([\w.-]{1,200})\s*=")
+_HEADER = re.compile(r"\s*\[\[?([\w-][^\],]{0,200})\]")
+_ASSIGNMENT = re.compile(r"""\s*([\w.-]{1,200}|"[^"]{1,200}")\s*=""")
+_JSON_STRING = r'"(?:[^"\\\n]|\\.)*+"?'
+_JSON_COMMENT = re.compile(rf"({_JSON_STRING})|//.*|/\*[\s\S]*?(?:\*/|\Z)")
+_TRAILING_COMMA = re.compile(rf"({_JSON_STRING})|,(?=\s*+[\]}}])")
+_JSON_TOKEN = re.compile(rf"({_JSON_STRING})(\s*+:)?|[{{}}\[\]\n]")
 _QUOTED = re.compile("\"([^\"]+)\"|'([^']+)'")
 
 
@@ -182,12 +186,67 @@ def _toml_lines(text: str) -> Lines:
         if not line:
             continue
         if header := _HEADER.match(line):
-            table = f"{header[1]}."
-            lines.setdefault(header[1], number)
+            table = re.sub("[\"']", "", header[1]) + "."
+            # `[a.b]` may be all that there is of `a`.
+            lines.setdefault(table.partition(".")[0], number)
+            lines.setdefault(table[:-1], number)
         elif assignment := _ASSIGNMENT.match(line):
-            lines.setdefault(key := table + assignment[1], number)
+            lines.setdefault(key := table + assignment[1].strip('"'), number)
         for double, single in _QUOTED.findall(line):
             lines.setdefault(f"{key}/{double or single}", number)
+    return lines
+
+
+def parse_json(text: str, source: str) -> tuple[dict[str, Any], Lines]:
+    """As in VS Code's settings, comments and trailing commas are allowed."""
+    import json
+
+    def once_each(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        """JSON keeps only a key's last value, and the first may have been a restriction."""
+        found: dict[str, Any] = {}
+        for key, value in pairs:
+            # People repeat keys such as "//" for comments.
+            if found.setdefault(key, value) != value and key[:1] not in "/#_":
+                raise ConfigError(f"{source} has the key '{key}' twice. Keep one.")
+        return found
+
+    for pattern in (_JSON_COMMENT, _TRAILING_COMMA):
+        text = pattern.sub(lambda found: found[1] or re.sub(".", " ", found[0]), text)
+    try:
+        values = json.loads(text.rstrip() or "{}", object_pairs_hook=once_each)
+    except (ValueError, RecursionError) as error:
+        raise ConfigError(f"{source} is not valid JSON: {error}.") from None
+    if not isinstance(values, dict):
+        raise ConfigError(f"{source} must hold a JSON object.")
+    return values, _json_lines(text, source)
+
+
+def _json_lines(text: str, source: str) -> Lines:
+    """Label the keys and list items of valid JSON, as the YAML reader does."""
+    import json
+
+    lines: Lines = {}
+    # For each open object or list: its label, and for a list, how many items it has had.
+    labels: list[str] = []
+    counts: list[int | None] = []
+    key, number = "", 1
+    for token in _JSON_TOKEN.finditer(text):
+        if token[2]:
+            key = ".".join(filter(None, (labels[-1], json.loads(token[1]))))[:MAX_KEY]
+            lines.setdefault(key, number)
+        elif token[0] in "]}":
+            key = labels.pop()
+            counts.pop()
+        elif token[0] != "\n":
+            if counts and (count := counts[-1]) is not None:
+                key, counts[-1] = labels[-1], count + 1
+                lines.setdefault(f"{key}/{json.loads(token[1]) if token[1] else count + 1}", number)
+            if not token[1]:
+                labels.append(key)
+                counts.append(0 if token[0] == "[" else None)
+        if len(labels) > MAX_DEPTH:
+            raise ConfigError(f"{source}:{number}: over {MAX_DEPTH} levels deep.")
+        number += token[0].count("\n")
     return lines
 
 

@@ -44,6 +44,9 @@ def written_fields(profile: Profile) -> dict[str, Any]:
     """What a profile's own file would say."""
     values = {key: getattr(profile, key) for key in Fields.__struct_fields__}
     values["extends"] = tuple(parent.reference for parent in profile.parents)
+    if profile.invocation.subagents:
+        # Remit's format cannot say which subagents may be started, so none may.
+        values["deny"] = (*profile.deny, "subagent")
     return _changed(msgspec.to_builtins(values), msgspec.to_builtins(Fields(name="")))
 
 

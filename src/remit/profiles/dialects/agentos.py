@@ -4,12 +4,14 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from remit.profiles.dialects.common import finish
 from remit.profiles.dialects.draft import Draft, strings, table
 from remit.profiles.document import Document
 from remit.profiles.profile import Profile
+from remit.profiles.settings_files import SettingsFiles
 
 
-def read(document: Document) -> Profile:
+def read(document: Document, settings: SettingsFiles) -> Profile:
     agent = table(document.values.get("agent"))
     # `system_prompt` is written below `[agent.resources]`, so TOML puts it in that table.
     inner = table(agent.get("resources")) | table(agent.get("capabilities"))
@@ -31,11 +33,12 @@ def read(document: Document) -> Profile:
     if not hosts:
         draft.turn_on("no_network", key)
     elif "*" not in hosts:
-        draft.add("hosts", hosts, key)
+        draft.allow_only("hosts", hosts, key)
     key, scopes = _capability(draft, "memory_scopes")
-    if not scopes:
+    # Remit's memories are shared by all of a user's agents.
+    if not {"*", "shared.*"} & set(scopes):
         draft.deny(["memory::*"], key)
-    return draft.finish(draft.text("system_prompt"))
+    return finish(draft, draft.text("system_prompt"))
 
 
 def _capability(draft: Draft, name: str) -> tuple[str, list[str]]:

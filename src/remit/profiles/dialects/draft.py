@@ -1,27 +1,25 @@
-"""A profile that is being built from another product's file, with the line behind each rule."""
+"""A profile that is being built from another product's files, with the line behind each rule.
 
-from collections.abc import Iterable, Mapping
+Once the tools are added, every method only narrows, so files can be applied in any order.
+"""
+
+import copy
+from collections.abc import Iterable
 from functools import lru_cache
 from typing import Any
 
 from msgspec.structs import replace
 
 from remit.core.errors import ConfigError
-from remit.profiles.dialects.names import ALSO_DENIED
-from remit.profiles.document import Document
-from remit.profiles.fields import SECTIONS, Behavior
-from remit.profiles.profile import Profile
+from remit.profiles.dialects.allowlists import APPROVED, command_rules, could_overlap, intersect
+from remit.profiles.document import Document, Location
+from remit.profiles.invocation import Invocation, SubagentRule
+from remit.profiles.profile import Profile, file_stem
+from remit.profiles.tool_names import ALSO_DENIED, EDITS, SHELL
 from remit.profiles.typos import letters, one_slip_apart
 
-# These only describe an agent, or say how the product shows it.
-_COSMETIC = frozenset(
-    letters(key)
-    for key in (
-        *("name", "description", "id", "color", "icon", "emoji", "version", "author", "license"),
-        *("tags", "category", "type", "metadata", "mode", "hidden", "target", "argument-hint"),
-        *("infer", "user-invocable", "disable-model-invocation", "nickname_candidates"),
-    )
-)
+# A key or list item of the file being read, such as `tools/Bash`, or a line of any file.
+type At = str | Location
 
 
 class Draft:
@@ -29,16 +27,25 @@ class Draft:
         self.document = document
         self.values = document.values
         self.fields: dict[str, Any] = {"tools": []}
+        self.only_if_listed = ""
         self._dialect = dialect
-        self._lines: dict[str, int] = {}
-        self._notes = list(document.warnings)
         self._used: set[str] = set()
-        self._unmatched: dict[str, str] = {}
+        self._locations: dict[str, Location] = {}
+        self._allowlists: dict[str, list[list[str]]] = {}
+        self._subagents: list[tuple[SubagentRule, ...]] = []
+        self._notes = list(document.warnings)
+        self._unmatched: dict[str, Location] = {}
+
+    def reading(self, document: Document) -> Draft:
+        """A draft that takes its keys from another file, and adds to the same profile."""
+        other = copy.copy(self)
+        other.document, other.values, other._used = document, document.values, set()
+        return other
 
     def keys(self, *names: str) -> list[str]:
         """The file's keys for a setting. The product ignores a misspelt one; Remit obeys it."""
         found = sorted(
-            (key for key in self.values if key not in self._used and spells(key, names)),
+            (key for key in self.unused_keys() if spells(key, names)),
             key=lambda key: key != names[0],
         )
         self._used.update(found)
@@ -47,8 +54,11 @@ class Draft:
                 self.note(key, f"`{key}` is read as `{names[0]}`.")
         return found
 
+    def unused_keys(self) -> list[str]:
+        return [key for key in self.values if key not in self._used]
+
     def take(self, key: str) -> Any:
-        """The value of a key that restricts nothing."""
+        """The value of a key under its exact name."""
         self._used.add(key)
         return self.values.get(key)
 
@@ -56,109 +66,147 @@ class Draft:
         self._used.add(key)
         return self.document.text(key)
 
-    def add(self, field: str, patterns: Iterable[str], at: str) -> None:
-        """Add to a list such as `commands.deny`. `at` is the key or item that asked for it."""
-        section, _, key = field.rpartition(".")
-        holder = self.fields.setdefault(section, {}) if section else self.fields
-        listed, line = holder.setdefault(key, []), self._line(at)
-        self._lines.setdefault(field, line)
+    def add(self, field: str, patterns: Iterable[str], at: At) -> None:
+        """Add to a list such as `commands.deny`."""
+        listed, location = self._list(field), self.locate(at)
+        self._locations.setdefault(field, location)
         for pattern in patterns:
-            if (label := f"{field}/{pattern}") not in self._lines:
+            if (label := f"{field}/{pattern}") not in self._locations:
                 listed.append(pattern)
-                self._lines[label] = line
+                self._locations[label] = location
 
-    def deny(self, tools: Iterable[str], at: str) -> None:
+    def allow_only(self, field: str, patterns: Iterable[str], at: At) -> None:
+        """Narrow `hosts`, `paths.read`, `paths.write` or `commands.allow`."""
+        self._allowlists.setdefault(field, []).append(list(patterns))
+        self._locations.setdefault(field, self.locate(at))
+
+    def deny(self, tools: Iterable[str], at: At) -> None:
         self.add("deny", [t for tool in tools for t in (tool, *ALSO_DENIED.get(tool, ()))], at)
 
-    def turn_on(self, rule: str, at: str) -> None:
+    def remove(self, tools: Iterable[str], at: At, why: str) -> None:
+        """Deny the tools that a restriction concerns, since Remit cannot honour it."""
+        if held := [tool for tool in tools if self.has(tool)]:
+            names = ", ".join(dict.fromkeys(tool.removeprefix("tool::") for tool in held))
+            lost = "gets no tools" if "*" in held else f"does not get {names}"
+            self.note(at, f"{why}, so the agent {lost}.")
+            self.deny(held, at)
+
+    def ask(self, tools: Iterable[str], at: At) -> None:
+        """Make each call of these tools need approval."""
+        held = [tool for tool in tools if self.has(tool)]
+        if "*" in held:
+            held = [tool for tool in self.fields["tools"] if self.has(tool)]
+        if SHELL in held:
+            self.ask_about_commands(at)
+        if any(tool in EDITS for tool in held):
+            self.turn_on("confirm_writes", at)
+        rest = [tool for tool in held if tool != SHELL and tool not in EDITS]
+        self.remove(rest, at, "Remit can ask only before edits and commands")
+
+    def ask_about_commands(self, at: At, *, unless: Iterable[str] = ()) -> None:
+        self.allow_only(APPROVED, unless, at)
+
+    def has(self, tool: str) -> bool:
+        """Tell whether a tool, or one that a pattern stands for, may be among the agent's."""
+        if f"deny/{tool}" in self._locations or "deny/*" in self._locations:
+            return False
+        return any(could_overlap(tool, each) for each in self.fields["tools"])
+
+    def turn_on(self, rule: str, at: At) -> None:
         self.fields.setdefault("behavior", {})[rule] = True
-        self._lines.setdefault(f"behavior.{rule}", self._line(at))
+        self._locations.setdefault(f"behavior.{rule}", self.locate(at))
 
-    def limit_turns(self, *keys: str) -> None:
-        for key in keys:
-            if type(turns := self.values.get(key)) is int and turns > 0:
-                self.fields.setdefault("max_turns", self.take(key))
+    def limit_turns(self, *names: str) -> None:
+        for key in (key for name in names for key in self.keys(name)):
+            if (turns := self.values[key]) is None:
+                continue
+            if not str(turns).isdecimal() or len(str(turns)) > 18 or int(turns) < 1:
+                raise ConfigError(f"{self.where(key)}: `{key}` must be a whole number above 0.")
+            self.fields["max_turns"] = min(int(turns), self.fields.get("max_turns", int(turns)))
 
-    def limit_server(self, server: str, tools: Any, at: str) -> None:
-        """Keep only the listed tools of an MCP server that the file configures."""
-        if not isinstance(tools, list) or "*" in tools:
+    def limit_subagents(self, rules: Iterable[tuple[str, bool, At]]) -> None:
+        """Each rule is a pattern, and whether those agents may be started. The last match wins."""
+        self._subagents.append(tuple(SubagentRule(p, ok, self.where(at)) for p, ok, at in rules))
+
+    def keep_mcp_tools(self, patterns: Iterable[str], at: At) -> None:
+        """Leave out each MCP tool that no pattern matches."""
+        listed = self.fields["tools"]
+        mcp = [tool for tool in listed if tool.startswith("mcp::")]
+        kept = intersect([mcp, list(patterns)], "tools")
+        listed[:] = [*(tool for tool in listed if not tool.startswith("mcp::")), *kept]
+        for tool in kept:
+            self._locations.setdefault(f"tools/{tool}", self.locate(at))
+
+    def limit_servers(self, tools_by_server: dict[str, Any], at: At) -> None:
+        """Hold each MCP server that a file configures to its list of tools, if it has one."""
+        limited = {
+            server: strings(tools)
+            for server, tools in tools_by_server.items()
+            if tools is not None and "*" not in strings(tools)
+        }
+        if not limited:
             return
-        listed, prefix = self.fields["tools"], f"mcp::{server}::"
-        wanted = [f"{prefix}{tool}" for tool in tools]
-        had_all = "mcp::*" in listed or f"{prefix}*" in listed
-        if "mcp::*" in listed:
-            self.note(at, f"only part of '{server}' is allowed, so other servers are left out.")
-        listed[:] = [t for t in listed if t in wanted or not t.startswith((prefix, "mcp::*"))]
-        if had_all:
-            self.add("tools", wanted, at)
+        # No pattern says "every other server", so those that the files do not name are left out.
+        named = [*self.fields["tools"], *(f"mcp::{server}::*" for server in tools_by_server)]
+        prefixes = ("mcp::*", *(f"mcp::{server}::" for server in limited))
+        others = [tool for tool in named if not tool.startswith(prefixes)]
+        if "mcp::*" in named:
+            self.note(at, "a server's tools are limited, so servers not named here are left out.")
+        wanted = [f"mcp::{server}::{tool}" for server in limited for tool in limited[server]]
+        self.keep_mcp_tools([*others, *wanted], at)
 
-    def note(self, at: str, text: str) -> None:
+    def note(self, at: At, text: str) -> None:
         self._notes.append(f"{self.where(at)}: {text}")
 
-    def no_equivalent(self, name: str, at: str) -> None:
-        self._unmatched.setdefault(name, at)
+    def no_equivalent(self, name: str, at: At) -> None:
+        self._unmatched.setdefault(name, self.locate(at))
 
-    def where(self, at: str) -> str:
-        line, source = self._line(at), self.document.origin.source
-        return f"{source}:{line}" if line else source
+    def locate(self, at: At) -> Location:
+        return self.document.locate(at) if isinstance(at, str) else at
 
-    def finish(self, prompt: str) -> Profile:
-        self._add_remits_own_rules()
-        for key in self.keys("disable", "disabled"):
-            if self.values[key] is True:
-                self.note(key, f"`{key}` turns this agent off, so it has no tools.")
-                self.deny(["*"], key)
+    def where(self, at: At) -> str:
+        return str(self.locate(at))
+
+    def build(self, prompt: str) -> Profile:
         if self._unmatched:
             listed = ", ".join(self._unmatched)
             self.note(next(iter(self._unmatched.values())), f"no tool here stands for {listed}.")
-        if self.values.get("model") in ("inherit", None):
-            self._used.add("model")
-        unused = (key for key in self.values if key not in self._used)
-        if ignored := [key for key in unused if letters(key) not in _COSMETIC]:
-            model = " The agent runs on your model." if "model" in ignored else ""
-            self.note(ignored[0], f"no equivalent, so ignored: {', '.join(ignored)}.{model}")
-        self._lines["name"] = self._line("name")
-        origin = replace(self.document.origin, lines=self._lines, dialect=self._dialect)
+        self._settle_allowlists()
+        self._locations["name"] = self.locate("name")
+        source = self.document.origin.source
+        origin = replace(
+            self.document.origin,
+            lines={label: at.line for label, at in self._locations.items()},
+            sources={
+                label: at.source for label, at in self._locations.items() if at.source != source
+            },
+            dialect=self._dialect,
+        )
         name, description = self.document.foreign_name(self._dialect), self.text("description")
         notes = list(dict.fromkeys(self._notes))
-        return Profile(name, description, prompt, **self.fields, origin=origin, warnings=notes)
+        profile = Profile(name, description, prompt, **self.fields, origin=origin, warnings=notes)
+        names = (name, file_stem(source), self.document.text("name") or name)
+        profile.invocation = Invocation(names, tuple(self._subagents), self.only_if_listed)
+        return profile
 
-    def _add_remits_own_rules(self) -> None:
-        """People tighten a file in place, with Remit's keys or with a plain `readonly: true`."""
-        for rule in Behavior.__struct_fields__:
-            for key in self.keys(rule):
-                if self.values[key] is not False:
-                    self.turn_on(rule, key)
-        for key in self.keys("hosts"):
-            self.add("hosts", strings(self.values[key]), key)
-        for section, kind in SECTIONS.items():
-            for key, value in self.values.items():
-                if isinstance(value, dict) and spells(key, (section,)):
-                    self._add_section(section, key, value, kind.__struct_fields__)
+    def _settle_allowlists(self) -> None:
+        approved = self._allowlists.pop(APPROVED, None)
+        for field, lists in self._allowlists.items():
+            section, _, key = field.rpartition(".")
+            is_written = key in (self.fields.get(section, {}) if section else self.fields)
+            listed = self._list(field)
+            listed[:] = intersect([listed, *lists] if is_written else lists, field)
+        if approved:
+            self._locations.setdefault("commands.allow", self._locations[APPROVED])
+            self._locations["commands.ask"] = self._locations[APPROVED]
+        if approved or "commands" in self.fields:
+            self.fields["commands"] = command_rules(self.fields.get("commands", {}), approved)
 
-    def _add_section(
-        self, section: str, key: str, value: Mapping[str, Any], known: tuple[str, ...]
-    ) -> None:
-        # Other products' files use the same words for prose.
-        if not any(spells(inner, known) for inner in value):
-            return
-        self._used.add(key)
-        for inner, item in value.items():
-            at = f"{key}.{inner}"
-            if not (rule := next((name for name in known if spells(inner, (name,))), None)):
-                self.note(at, f"`{inner}` is ignored; `{section}` has {', '.join(known)}.")
-            elif section == "behavior":
-                if item is not False:
-                    self.turn_on(rule, at)
-            elif rule in ("read", "write", "allow") and rule in self.fields.get(section, {}):
-                raise ConfigError(f"{self.where(at)}: another key already sets `{section}.{rule}`.")
-            else:
-                self.add(f"{section}.{rule}", strings(item), at)
-
-    def _line(self, at: str) -> int:
-        lines = self.document.origin.lines
-        key = at.partition("/")[0]
-        return lines.get(at) or lines.get(key) or lines.get(key.partition(".")[0]) or 0
+    def _list(self, field: str) -> list[str]:
+        section, _, key = field.rpartition(".")
+        holder = self.fields.setdefault(section, {}) if section else self.fields
+        listed: list[str] = holder.setdefault(key, [])
+        return listed
 
 
 @lru_cache(maxsize=4096)

@@ -1,20 +1,20 @@
 """gptme's profiles. The format is Remit's, but a glob matches gptme's tool names."""
 
-from fnmatch import fnmatchcase
-
 from msgspec.structs import replace
 
+from remit.core.patterns import wildcard
 from remit.profiles.dialects import remit
 from remit.profiles.dialects.draft import strings
-from remit.profiles.dialects.names import GPTME
 from remit.profiles.document import Document
 from remit.profiles.profile import Profile
 from remit.profiles.selection import GROUPS
+from remit.profiles.settings_files import SettingsFiles
+from remit.profiles.tool_names import GPTME
 
 _TOOLS = {name: (name,) for name in GROUPS} | GPTME
 
 
-def read(document: Document) -> Profile:
+def read(document: Document, settings: SettingsFiles) -> Profile:
     values, warnings = dict(document.values), list(document.warnings)
     origin = replace(document.origin, dialect="gptme")
     tools: list[str] = []
@@ -26,7 +26,7 @@ def read(document: Document) -> Profile:
         tools += found
     if "tools" in values or "extends" not in values:
         values["tools"] = list(dict.fromkeys(tools))
-    return remit.read(replace(document, values=values, origin=origin, warnings=warnings))
+    return remit.read(replace(document, values=values, origin=origin, warnings=warnings), settings)
 
 
 def _translate(entry: str) -> list[str]:
@@ -34,5 +34,5 @@ def _translate(entry: str) -> list[str]:
         return [entry]
     if "." in entry:
         return [f"mcp::{entry.replace('.', '::', 1)}"]
-    found = [tool for name in _TOOLS if fnmatchcase(name, entry.lower()) for tool in _TOOLS[name]]
+    found = [tool for name in _TOOLS if wildcard(entry.lower(), name) for tool in _TOOLS[name]]
     return [*found, "mcp::*"] if entry == "*" else found

@@ -5,9 +5,12 @@ from itertools import pairwise
 from typing import Any
 
 from remit.core.errors import ConfigError
-from remit.profiles.dialects.draft import Draft, spells, strings, table
-from remit.profiles.dialects.globs import allowed_path
-from remit.profiles.dialects.names import (
+from remit.core.patterns import wildcard
+from remit.profiles.dialects.draft import At, Draft, spells, strings, table
+from remit.profiles.dialects.paths import allowed_path
+from remit.profiles.fields import check_length
+from remit.profiles.selection import GROUPS
+from remit.profiles.tool_names import (
     CLAUDE,
     COPILOT,
     COPILOT_OLD_SETS,
@@ -15,8 +18,6 @@ from remit.profiles.dialects.names import (
     Table,
     all_of,
 )
-from remit.profiles.fields import check_length
-from remit.profiles.selection import GROUPS
 from remit.profiles.typos import letters, one_slip_apart
 
 ALLOW_KEYS = ("tools", "allowedTools")
@@ -30,7 +31,7 @@ _INNER_DENY = (*DENY_KEYS, "denied", "disallowed", "blocked", "forbidden", "rest
 # Parentheses keep their commas: `Agent(a, b), Read`.
 _ENTRY = re.compile(r"(?:[^,(\n]|\([^()]*(?:\([^()]*\)[^()]*)*\)|\()+")
 _WORD = re.compile(r"[^\s(]+(?:\([^()]*\))?")
-_SCOPED = re.compile(r"([\w-]+)\s*\((.*)\)", re.S)
+_SCOPED = re.compile(r"([^\s(]+)\s*\((.*)\)", re.S)
 # What a tool's parentheses limit.
 _LIMITS = {
     "bash": "commands.allow",
@@ -53,6 +54,13 @@ def entries(value: Any) -> list[str]:
         spaced = len(words) > 1 and all(is_known(word) for word in words)
         found += words if spaced else [entry]
     return [entry for entry in found if entry]
+
+
+def split_rule(rule: str) -> tuple[str, str]:
+    """A tool's name, and what its parentheses hold, which is `*` for the whole tool."""
+    scoped = _SCOPED.fullmatch(rule.strip())
+    name, scope = (scoped[1], scoped[2].strip()) if scoped else (rule.strip(), "*")
+    return name, "*" if scope in ("**", ":*", "domain:*") else scope
 
 
 def is_known(entry: str) -> bool:
@@ -81,16 +89,22 @@ def read_allowed(draft: Draft, own: Table) -> None:
     check_length(len(listed), key, draft.where(key))
     withhold(draft, [entry[1:] for entry in listed if entry[0] == "!"], key, own)
     whole = {entry.lower() for entry in listed}
+    subagents: list[tuple[str, bool, At]] = []
     for entry in (entry for entry in listed if entry[0] != "!"):
         at = f"{key}/{entry}"
-        scoped = _SCOPED.fullmatch(entry)
-        name, scope = (scoped[1], scoped[2].strip()) if scoped else (entry, "*")
+        name, scope = split_rule(entry)
         tools = all_of(own) if name == "*" else translate(name, own)
-        is_whole = scope in ("*", "**", ":*") or name.lower() in whole
-        if tools and (is_whole or _limit(draft, name.lower(), scope, at)):
+        is_whole = scope == "*" or name.lower() in whole
+        if not is_whole and name.lower() in ("agent", "task"):
+            # A plugin's agent is `plugin:name` there, and `name` here.
+            subagents += [(agent.rpartition(":")[2], True, at) for agent in strings(scope)]
+            draft.add("tools", tools if subagents else (), at)
+        elif tools and (is_whole or _limit(draft, name.lower(), scope, at)):
             draft.add("tools", tools, at)
         else:
             draft.no_equivalent(entry, at)
+    if subagents:
+        draft.limit_subagents([("*", False, key), *subagents])
 
 
 def read_denied(draft: Draft, own: Table) -> None:
@@ -125,13 +139,13 @@ def withhold(draft: Draft, listed: list[str], key: str, own: Table) -> None:
         if not is_known(entry):
             # A stray character may have cut a name in two.
             joined = (letters(entry[:40]), letters(before[:40] + entry[:40]))
-            draft.deny([tool for name in joined if name for tool in _denied(name, own)], at)
+            draft.deny([tool for name in joined if name for tool in denied_tools(name, own)], at)
         if "(" in entry:
             draft.note(at, f"`{entry}` takes away the whole tool, as it does in Claude Code.")
         names = re.findall(r"[\w*./:-]+", re.sub(r"\([^()]*\)", " ", entry))
         check_length(len(names), key, draft.where(key))
         for name in dict.fromkeys(names):
-            if tools := _denied(name, own):
+            if tools := denied_tools(name, own):
                 draft.deny(tools, at)
             else:
                 draft.no_equivalent(name, at)
@@ -153,33 +167,47 @@ def translate(name: str, own: Table) -> tuple[str, ...]:
     return next((each[lower] for each in (own, CLAUDE, COPILOT) if lower in each), ())
 
 
-def _denied(name: str, own: Table) -> list[str]:
+def denied_tools(name: str, own: Table) -> list[str]:
+    """As `translate`, for a deny: a pattern or a near miss stands for all that it could mean."""
+    name = name.partition("(")[0].strip()
     lower = name.lower()
-    if lower.startswith("mcp__"):
-        return list(translate(name, own))
-    if "::" in name or "*" in name.replace("/*", ""):
+    if "::" in name or name == "*":
         return [name]
-    known = [lower] if is_known(name) else [n for n in CLAUDE | COPILOT if one_slip_apart(lower, n)]
-    found = [tool for each in known for tool in translate(name if each == lower else each, own)]
+    if lower.startswith("mcp__"):
+        # In `mcp__*` and `mcp__*delete*`, the star runs over the server's name and the tool's.
+        is_open = "*" in name and "__" not in name[5:]
+        return [f"mcp::{name[5:]}"] if is_open else list(translate(name, own))
+    if "*" in lower.replace("/*", ""):
+        names = CLAUDE | own
+        found = [tool for each in names if wildcard(lower, each) for tool in names[each]]
+        start, _, rest = name.partition("*")
+        if "mcp__".startswith(start):
+            found.append(f"mcp::*{rest.strip('_').replace('__', '::')}")
+        # With an underscore, it may also be a pattern of Remit's own names.
+        return [*found, name] if "_" in name else found
+    near = (each for each in CLAUDE | COPILOT if one_slip_apart(lower, each))
+    meant = [name] if is_known(name) or lower in own else near
+    found = [tool for each in meant for tool in translate(each, own)]
     # It may be one of Remit's own names.
-    return found or ([name] if lower in GROUPS or "_" in name else [])
+    return found or ([lower] if lower in GROUPS or re.fullmatch(r"\w+_\w+", lower) else [])
+
+
+def allowed_patterns(name: str, scope: str) -> list[str]:
+    """The commands, hosts or paths that the parentheses after a tool allow."""
+    if name == "bash":
+        return [re.sub(r":\*$", " *", scope)] if scope.strip() else []
+    if name == "webfetch":
+        # In Claude Code only a leading `*.` crosses dots, while here any `*` does.
+        hosts = re.findall(r"domain:([\w.*-]+)", scope)
+        return [host for host in hosts if "*" not in host.removeprefix("*.")]
+    # One leading slash is the project's root, and two are the machine's.
+    paths = (allowed_path(re.sub(r"^/(?!/)", "./", each)) for each in strings(scope))
+    return [path for path in paths if path] if name in _LIMITS else []
 
 
 def _limit(draft: Draft, name: str, scope: str, at: str) -> bool:
     """Hold a tool to what its parentheses say. Tell whether that can be done."""
-    if name in ("agent", "task"):
-        draft.note(at, "a subagent may have any profile, but only this agent's tools.")
-        return True
-    if name == "bash":
-        commands = re.split(r",\s+|(?<=\*),", scope)
-        patterns = [re.sub(r":\*$", " *", each) for each in commands if each.strip()]
-    elif name == "webfetch":
-        patterns = re.findall(r"domain:([\w.*-]+)", scope)
-    else:
-        # One leading slash is the project's root, and two are the machine's.
-        paths = (allowed_path(re.sub(r"^/(?!/)", "./", each)) for each in strings(scope))
-        patterns = [path for path in paths if path]
-    if name not in _LIMITS or not patterns:
-        return False
-    draft.add(_LIMITS[name], patterns, at)
-    return True
+    scopes = re.split(r",\s+|(?<=\*),", scope) if name == "bash" else [scope]
+    if patterns := [pattern for each in scopes for pattern in allowed_patterns(name, each)]:
+        draft.add(_LIMITS[name], patterns, at)
+    return bool(patterns)

@@ -5,9 +5,9 @@ from typing import Any
 
 from remit.profiles.dialects.draft import spells, table
 from remit.profiles.dialects.lists import ALLOW_KEYS, DENY_KEYS
-from remit.profiles.dialects.names import CLAUDE, COPILOT
 from remit.profiles.document import Document
 from remit.profiles.selection import GROUPS
+from remit.profiles.tool_names import CLAUDE, COPILOT
 from remit.profiles.typos import letters
 
 _FOLDERS = {

@@ -6,9 +6,10 @@ from remit.core.errors import ConfigError
 from remit.profiles.document import Document
 from remit.profiles.fields import Origin
 from remit.profiles.profile import Profile
+from remit.profiles.settings_files import SettingsFiles
 
 
-def read(document: Document) -> Profile:
+def read(document: Document, settings: SettingsFiles) -> Profile:
     values, origin = dict(document.values), document.origin
     is_yaml = document.suffix in (".yaml", ".yml")
     if is_yaml:

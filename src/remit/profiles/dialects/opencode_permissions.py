@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 from remit.core.errors import ConfigError
 from remit.core.patterns import wildcard
 from remit.profiles.dialects.draft import Draft, spells
-from remit.profiles.dialects.globs import allowed_path, denied_path
 from remit.profiles.dialects.lists import entries, translate, withhold
-from remit.profiles.dialects.names import OPENCODE, OPENCODE_EDITS
+from remit.profiles.dialects.paths import allowed_path, denied_path
+from remit.profiles.document import Location
+from remit.profiles.tool_names import OPENCODE, OPENCODE_EDITS
 from remit.profiles.typos import letters
 
 MAX_RULES = 500
@@ -21,7 +22,7 @@ class Permission(NamedTuple):
     tool: str
     pattern: str
     action: str
-    at: str
+    at: Location
     # It is an item of a list, so it keeps its place there.
     ordered: bool = False
 
@@ -65,7 +66,7 @@ def _listed(draft: Draft, rule: dict[str, Any], at: str) -> Permission:
     if not (isinstance(tool, str) and isinstance(pattern, str)):
         draft.note(at, "a rule needs `action`, `resource` and `effect`, so every tool is denied.")
         draft.deny(["*"], at)
-        return Permission("*", "*", "deny", at)
+        return Permission("*", "*", "deny", draft.locate(at))
     return permission(draft, tool, pattern, rule.get("effect"), at)._replace(ordered=True)
 
 
@@ -82,7 +83,7 @@ def permission(draft: Draft, tool: str, pattern: str, action: Any, at: str) -> P
             draft.note(at, f"`{tool}` is read as `{meant}`.")
         tool = meant
     pattern = "*" if pattern.strip() in (*_EVERYTHING, "") else pattern
-    return Permission(tool, pattern, action, at)
+    return Permission(tool, pattern, action, draft.locate(at))
 
 
 def restrict(draft: Draft, permissions: list[Permission]) -> None:
@@ -118,7 +119,7 @@ def _restrict_tool(
         for number, each in enumerate(matching)
         if not any(wildcard(later.pattern, each.pattern) for later in matching[number + 1 :])
     ]
-    default = live.pop(0) if live[0].pattern == "*" else Permission(name, "*", "allow", "")
+    default = live.pop(0) if live[0].pattern == "*" else Permission(name, "*", "allow", live[0].at)
     if lost := [each for each in matching if each.pattern != "*" and each not in live]:
         draft.note(lost[0].at, f"the last match wins, so `{lost[0].pattern}` has no effect.")
     by_action = {a: [each for each in live if each.action == a] for a in ("allow", "ask", "deny")}
@@ -132,13 +133,15 @@ def _restrict_tool(
     elif name == "edit" or (name == "read" and default.action == "allow"):
         _limit_paths(draft, name, tools, default, by_action)
     elif name == "read" and (paths := _allowed_paths(draft, by_action["allow"])):
-        draft.add("paths.read", paths, default.at)
+        draft.allow_only("paths.read", paths, default.at)
         _limit_paths(draft, name, tools, default._replace(action="allow"), by_action)
     elif name == "task" and by_action["allow"] + [default] * (default.action == "allow"):
-        draft.note(blocking[0].at, "a subagent may have any profile, but only this agent's tools.")
+        draft.limit_subagents((_widened(p), p.action == "allow", p.at) for p in (default, *live))
+        return
+    elif all(each.action == "ask" for each in blocking):
+        draft.ask(tools, blocking[0].at)
     else:
-        draft.note(blocking[0].at, f"`{name}` cannot ask or be limited so here, and is denied.")
-        draft.deny(tools, blocking[0].at)
+        draft.remove(tools, blocking[0].at, f"`{name}` cannot be limited by a pattern here")
     for number, each in enumerate(live):
         above = (p for p in live[:number] if p.action != "allow")
         if each.action == "allow" and any(wildcard(p.pattern, each.pattern) for p in above):
@@ -148,16 +151,19 @@ def _restrict_tool(
 def _limit_commands(
     draft: Draft, default: Permission, by_action: dict[str, list[Permission]]
 ) -> None:
+    allowed = [each.pattern for each in by_action["allow"]]
     if default.action == "deny":
-        draft.add("commands.allow", [], default.at)
-    for action, rules in by_action.items():
-        for each in rules if action != "allow" or default.action != "allow" else ():
-            # Remit has no `?`. An `ask` under a denying default also allows, so it stays narrow.
-            widen = action == "deny" or (action == "ask" and default.action == "allow")
-            pattern = each.pattern.replace("?", "*") if widen else each.pattern
-            draft.add(f"commands.{action}", [pattern], each.at)
-    if default.action == "ask":
-        draft.add("commands.ask", ["*"], default.at)
+        asked = [each.pattern for each in by_action["ask"]]
+        draft.allow_only("commands.allow", allowed + asked, default.at)
+    elif default.action == "ask":
+        draft.ask_about_commands(default.at, unless=allowed)
+    for each in by_action["ask"] + by_action["deny"]:
+        draft.add(f"commands.{each.action}", [_widened(each)], each.at)
+
+
+def _widened(rule: Permission) -> str:
+    """Remit has no `?`. In a rule that restricts, `*` matches no less."""
+    return rule.pattern if rule.action == "allow" else rule.pattern.replace("?", "*")
 
 
 def _limit_paths(
@@ -179,8 +185,8 @@ def _limit_paths(
     if default.action != "deny":
         return
     paths = _allowed_paths(draft, by_action["allow"] + by_action["ask"])
-    if paths and draft.fields.get("paths", {}).get("write", paths) == paths:
-        draft.add("paths.write", paths, default.at)
+    if paths:
+        draft.allow_only("paths.write", paths, default.at)
     else:
         draft.deny(tools, default.at)
 

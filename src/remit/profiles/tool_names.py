@@ -12,6 +12,8 @@ def _table(rows: dict[str, str]) -> Table:
     }
 
 
+SHELL = "tool::shell_exec"
+EDITS = ("tool::file_write", "tool::file_edit", "tool::apply_patch")
 _AGENTS = "agent_spawn agent_wait agent_send agent_cancel agent_list"
 _SEARCH = "file_search file_glob file_list"
 
@@ -92,6 +94,13 @@ CODEX = _table(
         "multi_agent": _AGENTS,
     }
 )
+# The names that Codex's hooks match.
+CODEX_HOOK_TOOLS = {
+    **dict.fromkeys(("apply_patch", "edit", "write"), CODEX["always"]),
+    **dict.fromkeys(("bash", "shell", "exec_command", "shell_command"), CODEX["shell_tool"]),
+    **dict.fromkeys(("spawn_agent", "agent"), CODEX["multi_agent"]),
+    "update_plan": CODEX["update_plan"],
+}
 
 # gptme's names that are not also Remit's groups.
 GPTME = _table({"append": "", "tmux": "", "todo": "todo_write", "choice": "ask_user"})
