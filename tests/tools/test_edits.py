@@ -210,7 +210,7 @@ async def test_an_encoding_that_does_not_fit_changes_nothing(g, workspace):
 
 async def test_bare_carriage_returns_are_line_ends(g, workspace):
     write(workspace, {"a": "one\rtwo\rthree\r"})
-    assert (await ok(g, "file_read", path="a", start=2, end=2)).endswith("two\n")
+    assert await ok(g, "file_read", path="a", start=2, end=2) == "2\ttwo"
     assert "line 2" in await ok(g, "file_edit", path="a", old="two\nthree", new="2\n3")
     await ok(g, "apply_patch", patch="--- a\n+++ a\n@@\n one\n+and\n")
     assert tree(workspace) == {"a": b"one\rand\r2\r3\r"}

@@ -20,9 +20,9 @@ async def g(gate):
 
 async def test_read_gives_a_file_or_a_range(g, workspace):
     write(workspace, {"a.txt": "one\ntwo\nthree\nfour", "empty": ""})
-    assert await ok(g, "file_read", path="a.txt") == "one\ntwo\nthree\nfour"
-    assert await ok(g, "file_read", path="a.txt", start=2, end=3) == "two\nthree\n"
-    assert await ok(g, "file_read", path=str(workspace / "a.txt"), start=4, end=99) == "four"
+    assert await ok(g, "file_read", path="a.txt") == "1\tone\n2\ttwo\n3\tthree\n4\tfour"
+    assert await ok(g, "file_read", path="a.txt", start=2, end=3) == "2\ttwo\n3\tthree"
+    assert await ok(g, "file_read", path=str(workspace / "a.txt"), start=4, end=99) == "4\tfour"
     assert await ok(g, "file_read", path="empty") == "[The file is empty.]"
     assert "only 4 lines" in await failure(g, "file_read", path="a.txt", start=5)
     assert "before start" in await failure(g, "file_read", path="a.txt", start=3, end=2)
@@ -31,27 +31,29 @@ async def test_read_gives_a_file_or_a_range(g, workspace):
 async def test_read_finds_a_line_on_either_side_of_a_chunk(g, workspace):
     write(workspace, {"big": "".join(f"{n:015}\n" for n in range(1, 70_000))})
     for line in (65_535, 65_536, 65_537, 65_538):
-        assert await ok(g, "file_read", path="big", start=line, end=line) == f"{line:015}\n"
+        assert await ok(g, "file_read", path="big", start=line, end=line) == f"{line}\t{line:015}"
 
 
 async def test_reading_page_by_page_loses_nothing(g, workspace):
     lines = [f"line {n} é" for n in range(3000)]
     write(workspace, {"long": "\n".join(lines) + "\n"})
     g.session.output_limit = 2000
-    assert await pages(g, "file_read", path="long") == lines
+    assert await pages(g, "file_read", path="long") == [
+        f"{n}\t{line}" for n, line in enumerate(lines, 1)
+    ]
 
 
 async def test_one_huge_line_is_read_by_column(g, workspace):
     write(workspace, {"min.js": "a" * 800 + "b" * 700 + "\nnext\n"})
     g.session.output_limit = 1000
     assert (await ok(g, "file_read", path="min.js")).endswith("start=1, column=800.]")
-    assert await ok(g, "file_read", path="min.js", column=800) == "b" * 700 + "\nnext\n"
+    assert await ok(g, "file_read", path="min.js", column=800) == f"1\t{'b' * 700}\n2\tnext"
 
 
 async def test_files_as_people_save_them(g, workspace):
     files = {"win": b"\xef\xbb\xbfa\r\nb\r\n", "latin": b"caf\xe9\n", "wide": "hi".encode("utf-16")}
     write(workspace, files)
-    assert await ok(g, "file_read", path="win") == "a\nb\n"
+    assert await ok(g, "file_read", path="win") == "1\ta\n2\tb"
     assert "not UTF-8" in await ok(g, "file_read", path="latin")
     assert "UTF-16" in await failure(g, "file_read", path="wide")
 
@@ -235,7 +237,7 @@ async def test_search_says_where_a_match_is_in_a_line_that_it_cuts(g, workspace)
     write(workspace, {"min.js": "12:3: above\n" + "x" * 1000 + "needle\n"})
     above, match = (await ok(g, "file_search", pattern="needle", around=1)).split("\n")
     assert above == "min.js-1-12:3: above" and "1000 bytes into the line" in match
-    assert await ok(g, "file_read", path="min.js", start=2, column=1000) == "needle\n"
+    assert await ok(g, "file_read", path="min.js", start=2, column=1000) == "2\tneedle"
 
 
 async def test_a_pdf_is_read_as_its_words(g, workspace):

@@ -1,6 +1,5 @@
 """Tools that read files: read, list, glob and search."""
 
-import io
 from collections.abc import Iterable, Iterator
 from itertools import islice
 from pathlib import Path
@@ -12,7 +11,7 @@ from remit.tools.files import ripgrep
 from remit.tools.files.documents import text_chunks
 from remit.tools.files.fileio import Entry, is_folder, open_readable, status, walk
 from remit.tools.files.globs import Glob
-from remit.tools.files.textfile import GIVE_ENCODING
+from remit.tools.files.textfile import GIVE_ENCODING, split_lines
 from remit.tools.rows import fit, one_line, room
 
 PAGE_PATHS = 500
@@ -30,7 +29,7 @@ def file_read(
     column: int = 0,
     encoding: str = "",
 ) -> ToolResult:
-    """Read a text file, or its lines start to end. Paths are relative to the workspace."""
+    """Read a file, or its lines start to end, numbered. Paths are relative to the workspace."""
     if start < 0:
         raise ToolError("start is a line number, from 1. It cannot count from the end.")
     start = max(start, 1)
@@ -42,27 +41,27 @@ def file_read(
     with open_readable(context, path) as file:
         text = _window(text_chunks(file, path, encoding), path, start, max(column, 0), size + 1)
 
-    lines = io.StringIO(text[:size], newline="\n").readlines()
+    lines = split_lines(text[:size].replace("\r\n", "\n"))
     more = len(text) > size
-    note = ""
-    if more and len(lines) == 1 and not lines[0].endswith("\n"):
+    goes_on = more and len(lines) == 1 and not lines[0].endswith("\n")
+    if more and not goes_on and not lines[-1].endswith("\n"):
+        lines.pop()
+    if end is not None and 0 <= end < start + len(lines):
+        lines, more = lines[: end - start + 1], False
+    rows = fit(context, (f"{n}\t{line.removesuffix('\n')}" for n, line in enumerate(lines, start)))
+    following, note = start + len(rows), ""
+    if goes_on:
         note = f"[Line {start} goes on: use start={start}, column={max(column, 0) + size}.]"
-    else:
-        if more and not lines[-1].endswith("\n"):
-            lines.pop()
-        if end is not None and 0 <= end < start + len(lines):
-            del lines[end - start + 1 :]
-        elif more:
-            note = f"[Lines {start} to {start + len(lines) - 1}. For more use "
-            note += f"start={start + len(lines)}.]"
-    body = "".join(lines).replace("\r\n", "\n")
+    elif more or len(rows) < len(lines):
+        note = f"[Lines {start} to {following - 1}. For more use start={following}.]"
+    body = "\n".join(rows)
     if "\ufffd" in body:
         note = (
             f"[\ufffd stands for bytes that are not {encoding or 'UTF-8'}. {GIVE_ENCODING}]{note}"
         )
     if note:
-        body = body.removesuffix("\n") + "\n" + note
-    details = {"start": start, "end": start + len(lines) - 1}
+        body += "\n" + note
+    details = {"start": start, "end": following - 1}
     return ToolResult(body or "[The file is empty.]", details)
 
 
