@@ -171,7 +171,7 @@ async def test_the_names_that_rg_picks_are_those_that_the_glob_matches(g, worksp
     paths = sorted(f"{folder}{name}" for folder in ("", "b.py/") for name in names)
     write(workspace, dict.fromkeys(paths, "") | {".git/info/exclude": "!aa\n"})
     for _ in range(40):
-        pattern = "".join(rng.choices(["*", "*", "a", ".", ".py", "é"], k=rng.randint(1, 3)))
+        pattern = "".join(rng.choices(["*", "*", "?", "a", ".", ".py", "é"], k=rng.randint(1, 3)))
         pattern = rng.choice(["", "./", "**/", "*/"]) + pattern + rng.choice(["", "{a,py}"])
         found = await g.invoke("file_glob", {"pattern": pattern})
         assert found.details["paths"] == list(filter(Glob(pattern).matches, paths)), pattern

@@ -23,7 +23,8 @@ def _refuse: error("\(tojson) is text, because its column does not hold plain nu
   + "Clean such cells and use tonumber (strptime for dates), or use explode to order them as text");
 def _checked: if type == "array" then map(_checked) elif _is_amount then _refuse end;
 def _comparable($a; $b):
-  if $a == null or $b == null then false
+  if ($a | type) == "number" and ($b | type) == "number" then true
+  elif $a == null or $b == null then false
   elif ($a | type) == ($b | type) then [$a, $b] | _checked | true
   else error("\($a | tojson) and \($b | tojson) cannot be compared. Use tonumber on text") end;
 def _cell: if . == null then "" elif type == "number" then tostring end;

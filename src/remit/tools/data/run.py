@@ -14,7 +14,7 @@ from remit.core.tool import ToolResult
 from remit.tools.data.job import Job, Outcome, perform
 from remit.tools.data.process import Workers
 from remit.tools.files.fileio import open_readable
-from remit.tools.files.writing import atomic_writer, finishes
+from remit.tools.files.writing import atomic_writer, runs_to_completion
 
 MAX_MEGABYTES = {"json": 512, "lines": 512, "csv": 4096, "yaml": 128, "text": 1024}
 # Up to this size a job takes less time than starting a process would.
@@ -85,7 +85,7 @@ async def run_job(
             outcome = await workers.run(request, source, output)
         if save_to:
             # Replacing the file may have to wait for a lock.
-            await finishes(files.pop_all().close)()
+            await runs_to_completion(files.pop_all().close)()
     outcome.notes += notes
     return _result(outcome, job, save_to)
 

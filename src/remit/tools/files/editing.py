@@ -9,7 +9,7 @@ from remit.core.tool import Needs, Tool, ToolResult, path_arguments, tool
 from remit.tools.files.fileio import status
 from remit.tools.files.replacing import is_numbered_copy, replace_text
 from remit.tools.files.textfile import TextFile, codec_name, diff, read_text, split_lines
-from remit.tools.files.writing import atomic_writer, finishes, locked
+from remit.tools.files.writing import atomic_writer, locked, runs_to_completion
 from remit.tools.rows import counted
 
 _WRITES = path_arguments(writes=["path"])
@@ -34,7 +34,7 @@ def _written(
     needs=_WRITES,
     preview=lambda arguments, context: diff(*_written(context, **arguments)),
 )
-@finishes
+@runs_to_completion
 def file_write(context: CallContext, path: str, content: str, encoding: str = "") -> str:
     """Create or overwrite a file, making its folders. Paths are relative to the workspace."""
     with locked([context.writable(path)]):
@@ -75,7 +75,7 @@ def _edited(
     needs=_WRITES,
     preview=lambda arguments, context: diff(*_edited(context, **arguments)[:2]),
 )
-@finishes
+@runs_to_completion
 def file_edit(
     context: CallContext, path: str, old: str, new: str, all: bool = False, encoding: str = ""
 ) -> str:
@@ -150,7 +150,7 @@ def _preview_patch(arguments: Arguments, context: CallContext) -> str:
 
 
 @tool(effects={"write"}, needs=_patch_needs, preview=_preview_patch)
-@finishes
+@runs_to_completion
 def apply_patch(context: CallContext, patch: str) -> ToolResult:
     """Apply a unified diff (--- a/path, +++ b/path, @@ hunks) to one or more files, all or
     nothing. /dev/null creates or deletes a file."""

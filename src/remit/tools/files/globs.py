@@ -12,7 +12,7 @@ from remit.core.errors import ToolError
 
 MAX_ALTERNATIVES = 256
 # A file name pattern that ripgrep reads just as wcmatch does.
-_SIMPLE_NAME = re.compile(r"(?!.*\*\*)[\w*.-]*(?:\{[\w.-]+(?:,[\w.-]+){1,50}\})?")
+_SIMPLE_NAME = re.compile(r"(?!$|.*\*\*)[\w*.-]*(?:\{[\w.-]+(?:,[\w.-]+){1,50}\})?")
 
 
 def compile_glob(*patterns: str) -> Callable[[str], object]:
@@ -30,9 +30,11 @@ class Glob:
         # Any other braces with no comma are part of a name, such as `{{project}}`.
         self._pattern = re.sub(r"(?<=\*\.)\{(\w+)\}$", r"\1", pattern)
         folders, slash, name = self._pattern.rpartition("/")
-        # What a file's name must match, if ripgrep can test that. It is much faster at it.
-        self.name = name if _SIMPLE_NAME.fullmatch(name) and "{" not in folders else ""
-        self._only_name = bool(self.name) and (folders == "**" or not slash)
+        self._is_simple = bool(_SIMPLE_NAME.fullmatch(name)) and "{" not in folders
+        self._in_any_folder = folders == "**" or not slash
+        # A pattern that every wanted name matches, for ripgrep, which is much faster at it.
+        wider = re.sub(r"[*?]+", "*", name)
+        self.name = wider if _SIMPLE_NAME.fullmatch(wider) and "{" not in folders else ""
 
     @cached_property
     def matches(self) -> Callable[[str], object]:
@@ -52,10 +54,10 @@ class Glob:
         def matches(path: str) -> bool:
             return bool(self.matches(path) or (prefix and self.matches(prefix + path)))
 
-        if self._only_name:
-            return paths
-        if not self.name:
+        if not self._is_simple:
             return list(filter(matches if prefix else self.matches, paths))
+        if self._in_any_folder:
+            return paths
         # Only the folder is left to decide, so one file can stand for all that are in it.
         folders = [path.rpartition("/")[0] for path in paths]
         samples = dict(zip(folders, paths, strict=True))

@@ -53,7 +53,7 @@ def plan(context: CallContext, patches: list[FilePatch]) -> dict[Path, Change]:
                 raise ToolError(f"{patch.old} is a symlink. Use file_move or file_delete on it.")
             else:
                 version, source.after = source.after, None
-        patched = _as_git_made_it(version.file, patch) or _as_meant(version.file, patch)
+        patched = _apply_literally(version.file, patch) or _apply_by_context(version.file, patch)
         if patch.new is None:
             if patch.hunks and patched.text.strip():
                 raise ToolError(f"{patch.old} has lines that the patch deleting it leaves out.")
@@ -70,7 +70,7 @@ def plan(context: CallContext, patches: list[FilePatch]) -> dict[Path, Change]:
     return {real: change for real, change in changes.items() if change.before != change.after}
 
 
-def _as_git_made_it(file: TextFile, patch: FilePatch) -> TextFile | None:
+def _apply_literally(file: TextFile, patch: FilePatch) -> TextFile | None:
     """Take line ends and a BOM literally, if that gives the very file that the patch names."""
     if not patch.blob:
         return None
@@ -95,7 +95,7 @@ def _blob_id(file: TextFile) -> str:
     return hashlib.sha1(b"blob %d\0%b" % (len(data), data), usedforsecurity=False).hexdigest()
 
 
-def _as_meant(file: TextFile, patch: FilePatch) -> TextFile:
+def _apply_by_context(file: TextFile, patch: FilePatch) -> TextFile:
     text = apply_hunks(file, patch.hunks)
     if patch.blob and patch.hunks and text == file.text:
         raise ToolError(

@@ -1,5 +1,6 @@
 """Tools that read files: read, list, glob and search."""
 
+import heapq
 from collections.abc import Iterable, Iterator
 from itertools import islice
 from pathlib import Path
@@ -110,10 +111,10 @@ def _row(context: CallContext, entry: Entry) -> str:
 @tool(effects={"read"}, needs=_READS)
 def file_glob(context: CallContext, pattern: str, path: str = ".", offset: int = 0) -> ToolResult:
     """Find files by name, e.g. *.py or src/**/*.{js,ts}."""
-    names = ripgrep.list_files(context, _folder(context, path), _glob(context, pattern))
+    names = ripgrep.find_files(context, _folder(context, path), _glob(context, pattern))
     offset = max(offset, 0)
     # rg's walk can be raced with a symlink, so confirm each name before showing it.
-    page = names[offset : offset + PAGE_PATHS]
+    page = heapq.nsmallest(offset + PAGE_PATHS, names)[offset:]
     rows = fit(context, (one_line(n) if status(context.workspace / n) else "" for n in page))
     shown = [name for name, row in zip(page, rows, strict=False) if row]
     if offset + len(rows) < len(names):

@@ -34,8 +34,14 @@ class Line(NamedTuple):
 
 def list_files(context: CallContext, root: Path, glob: Glob) -> list[str]:
     """Return the paths that match, relative to the workspace and sorted."""
-    names = f"\0{_walk(context, root, glob, ['--files'])}./".split("\0./")[1:-1]
-    return _visible(context, root, glob, names)
+    return sorted(find_files(context, root, glob))
+
+
+def find_files(context: CallContext, root: Path, glob: Glob) -> list[str]:
+    """Like `list_files`, in no order."""
+    # With several threads rg writes each name by itself, which costs more than the walk.
+    output = _walk(context, root, glob, ["--files", "--threads=1"])
+    return _visible(context, root, glob, output[2:-1].split("\0./") if output else [])
 
 
 def count_matches(context: CallContext, root: Path, glob: Glob, regex: str) -> dict[str, int]:
@@ -43,7 +49,8 @@ def count_matches(context: CallContext, root: Path, glob: Glob, regex: str) -> d
     output = _walk(context, root, glob, ["--count", "--crlf", _pattern_option(regex)])
     counts = dict(re.findall(r"\./([^\0]+)\0(\d+)\r?\n", output))
     start = len(_shown(context, root))
-    return {path: int(counts[path[start:]]) for path in _visible(context, root, glob, [*counts])}
+    paths = sorted(_visible(context, root, glob, [*counts]))
+    return {path: int(counts[path[start:]]) for path in paths}
 
 
 def count_in_file(context: CallContext, path: str, regex: str) -> int:
@@ -111,11 +118,10 @@ def _shown(context: CallContext, root: Path) -> str:
 
 
 def _visible(context: CallContext, root: Path, glob: Glob, names: list[str]) -> list[str]:
-    """Turn the names that rg found into the sorted paths that the model may see."""
+    """Turn the names that rg found into the paths that the model may see."""
     absolute, shown = os.path.join(root, ""), _shown(context, root)
     names = glob.select(names, shown)
     hidden = Hidden(context.grant, absolute).among(absolute, names)
-    names.sort()
     return [shown + name for name in names if name not in hidden] if shown or hidden else names
 
 

@@ -27,7 +27,7 @@ _locked: ContextVar[dict[Path, os.stat_result | None] | None] = ContextVar("lock
 _cancelled: ContextVar[threading.Event | None] = ContextVar("cancelled", default=None)
 
 
-def finishes[**P, T](function: Callable[P, T]) -> Callable[P, Coroutine[Any, Any, T]]:
+def runs_to_completion[**P, T](function: Callable[P, T]) -> Callable[P, Coroutine[Any, Any, T]]:
     """Run a function in a thread that a cancelled call, and the process's exit, both wait for.
 
     Other tools are abandoned when they are cancelled, which would leave a change half made.
@@ -55,7 +55,7 @@ def finishes[**P, T](function: Callable[P, T]) -> Callable[P, Coroutine[Any, Any
 
 
 def stop_if_cancelled() -> None:
-    """For a function under `finishes` to call wherever it could still take its work back."""
+    """Call this under `runs_to_completion`, wherever the work could still be taken back."""
     if (cancelled := _cancelled.get()) and cancelled.is_set():
         raise ToolError("The call was cancelled.")
 
