@@ -9,7 +9,7 @@ import sys
 import pytest
 
 from remit.core.events import Connection
-from remit.sandbox import landlock
+from remit.sandbox.broker import notification
 from remit.sandbox.network import dns, egress
 from tests.site import Site, require_browser
 from tests.support import write
@@ -33,7 +33,7 @@ def back_end(request, working, configure, monkeypatch):
     working(name)
     configure(backend=name)
     if name != request.param:
-        monkeypatch.setattr(landlock, "can_copy_descriptors", lambda: False)
+        monkeypatch.setattr(notification, "can_copy_descriptors", lambda: False)
     return name
 
 

@@ -14,10 +14,6 @@ from remit.core.errors import ToolError
 from remit.policy.grant import Grant
 from remit.sandbox import seccomp
 from remit.sandbox.backend import Launch, Request, limited, open_exactly, supervised
-from remit.sandbox.broker import metadata, shared_folders
-from remit.sandbox.broker.notification import can_copy_descriptors
-from remit.sandbox.broker.sockets import Sockets
-from remit.sandbox.broker.thread import start_broker
 from remit.sandbox.kernel import system_call
 from remit.sandbox.layout import Layout
 from remit.sandbox.paths import inside_any, within
@@ -72,15 +68,11 @@ class Landlock:
                 split += _allow_around(ruleset, root, layout.hidden)
             for path in (*layout.writable, request.scratch, *DEVICES, *terminals):
                 _allow(ruleset, path, EVERYTHING & ~MAKE_DEVICES)
-            keeps = not can_copy_descriptors()
-            broker = _start_broker(request, keeps)
+            broker, for_broker = _start_broker(request)
         except BaseException:
             os.close(ruleset)
             raise
-        filters = (
-            seccomp.program(unix_sockets=True, shares_host=True).hex(),
-            seccomp.for_broker(shares_host=True, online=bool(request.ports), keeps=keeps).hex(),
-        )
+        filters = seccomp.program(unix_sockets=True, shares_host=True).hex(), for_broker.hex()
         # The limit counts all of the user's threads here, not only the command's.
         processes = request.processes and request.processes + _threads_running()
         argv = supervised(
@@ -90,7 +82,13 @@ class Landlock:
         return Launch(argv=argv, fds=[ruleset, broker], listed=listed, unix_sockets=True)
 
 
-def _start_broker(request: Request, keeps: bool) -> int:
+def _start_broker(request: Request) -> tuple[int, bytes]:
+    """Return the socket that awaits the listener, and the filter that must make it."""
+    from remit.sandbox.broker import metadata, notification, shared_folders
+    from remit.sandbox.broker.sockets import Sockets
+    from remit.sandbox.broker.thread import start_broker
+
+    keeps = not notification.can_copy_descriptors()
     writable = [*request.layout.writable, request.scratch]
 
     def is_writable(file: int) -> bool:
@@ -101,7 +99,8 @@ def _start_broker(request: Request, keeps: bool) -> int:
         name: partial(metadata.change, shape, is_writable) for name, shape in metadata.CALLS.items()
     }
     sockets = Sockets(request.sockets, is_writable, keeps=keeps)
-    return start_broker(sockets, changes | shared_folders.handlers(request.scratch))
+    call_filter = seccomp.for_broker(shares_host=True, online=bool(request.ports), keeps=keeps)
+    return start_broker(sockets, changes | shared_folders.handlers(request.scratch)), call_filter
 
 
 def version() -> int:

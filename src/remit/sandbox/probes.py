@@ -184,6 +184,6 @@ def _ready(connection: socket.socket, seconds: int) -> bool:
 def _state(path: Path) -> object:
     with suppress(FileNotFoundError):
         status = path.stat()
-        attributes = os.listxattr(path) if sys.platform == "linux" else []
-        return status.st_mode, status.st_mtime_ns, status.st_nlink, path.read_bytes(), attributes
+        # A new attribute shows in the time of the last change.
+        return status.st_mode, status.st_mtime_ns, status.st_ctime_ns, path.read_bytes()
     return None

@@ -7,6 +7,8 @@ from remit.sandbox.backend import Launch, Request, limited, supervised
 from remit.sandbox.layout import Layout
 
 PROGRAM = "/usr/bin/sandbox-exec"
+# `com.apple.bsd.dirhelper` is left out: with it, `mktemp` takes the user's own temporary folder,
+# which commands cannot write, in place of `$TMPDIR`.
 # Of the rules that match an operation, the last one decides.
 _BASE = """(version 1)
 (deny default)
@@ -22,8 +24,7 @@ _BASE = """(version 1)
   (require-all (regex #"^/dev/ttys[0-9]+") (extension "com.apple.sandbox.pty")))
 (allow file-read* (literal "/") (subpath "/dev/fd") (literal "/dev/random" "/dev/urandom"))
 (allow file-read* file-write-data (literal "/dev/null" "/dev/zero") (subpath "/dev/fd"))
-(allow mach-lookup (global-name "com.apple.system.opendirectoryd.libinfo"
-  "com.apple.bsd.dirhelper"))"""
+(allow mach-lookup (global-name "com.apple.system.opendirectoryd.libinfo"))"""
 _NETWORK = """(allow network-outbound (remote ip) (literal "/private/var/run/mDNSResponder"))
 (allow network-bind network-inbound (local ip))
 (allow system-socket)

@@ -3,8 +3,6 @@
 import re
 from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
 
-from pyreqwest.http import Url
-
 from remit.core.errors import ToolError
 
 # From IANA's special-purpose registries. `is_global` is not used: it differs between Pythons.
@@ -55,6 +53,8 @@ def is_stand_in(address: str) -> bool:
 
 def canonical_host(host: str) -> str:
     """Spell a host as a browser would: lower case, Punycode, `0x7f.1` as `127.0.0.1`, `[::1]`."""
+    from pyreqwest.http import Url
+
     spelt = f"[{host}]" if ":" in host and not host.startswith("[") else host
     # The parser would end the host at one of these characters, or skip it.
     if re.fullmatch(r"\[[0-9a-fA-F:.]+\]|[^\x00-\x20/\\?#@:%]+", spelt):

@@ -4,12 +4,14 @@ import asyncio
 import os
 from base64 import b64encode
 from collections.abc import Mapping
+from typing import TYPE_CHECKING
 from urllib.parse import unquote
-
-from pyreqwest.http import Url
 
 from remit.core.errors import ToolError
 from remit.sandbox.network.addresses import is_public
+
+if TYPE_CHECKING:
+    from pyreqwest.http import Url
 
 type Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 CONNECT_SECONDS = 20
@@ -46,6 +48,8 @@ def _alternate_families(addresses: list[str]) -> list[str]:
 
 def upstream_for(host: str, address: str, environ: Mapping[str, str]) -> Url | None:
     """Return the user's proxy, if this connection should use it."""
+    from pyreqwest.http import Url
+
     setting = environ.get("https_proxy") or environ.get("HTTPS_PROXY")
     # At the proxy, a private address would mean some other machine.
     if not setting or not is_public(address):

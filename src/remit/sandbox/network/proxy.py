@@ -7,8 +7,6 @@ import socket
 from contextlib import suppress
 from typing import Protocol, Self
 
-from pyreqwest.http import Url
-
 from remit.core.errors import Refusal, ToolError
 from remit.sandbox.network.addresses import canonical_host
 from remit.sandbox.network.dial import Streams, basic_login, dial, read_head
@@ -126,6 +124,8 @@ class Proxy:
 
 def parse_request(head: list[str]) -> tuple[str, int, bytes]:
     """Return the host, the port, and the head to send there, which is empty for a tunnel."""
+    from pyreqwest.http import Url
+
     if match := re.fullmatch(r"CONNECT (\S+):([0-9]{1,5}) HTTP/1\.[01]", head[0]):
         if int(match[2]) < 1 << 16:
             return canonical_host(match[1]), int(match[2]), b""

@@ -28,6 +28,28 @@ def show(path: str) -> None:
     os.write(1, os.read(os.open(path, os.O_RDONLY), 1 << 20))
 
 
+def set_attribute(path: str) -> None:
+    if sys.platform == "linux":
+        os.setxattr(path, "user.probe", b"1")
+    else:
+        import ctypes
+
+        ctypes.CDLL(None).setxattr(path.encode(), b"user.probe", b"1", ctypes.c_size_t(1), 0, 0)
+
+
+def show_variables(pid: int) -> None:
+    if sys.platform == "linux":
+        show(f"/proc/{pid}/environ")
+    else:
+        import ctypes
+
+        # macOS has no /proc. The numbers are CTL_KERN and KERN_PROCARGS2.
+        name, found = (ctypes.c_int * 3)(1, 49, pid), ctypes.create_string_buffer(1 << 16)
+        size = ctypes.c_size_t(len(found))
+        if not ctypes.CDLL(None).sysctl(name, 3, found, ctypes.byref(size), None, None):
+            os.write(1, found.raw[: size.value])
+
+
 def through(link: Callable[[str, str], None], name: str) -> None:
     alias = f"{os.environ['TMPDIR']}/{name}"
     link(os.path.abspath(name), alias)
@@ -54,14 +76,14 @@ def main() -> None:
         lambda: os.mkdir("mkdir"),
         lambda: os.chmod("chmod", 0o700),
         lambda: os.utime("utime", (1, 1)),
-        lambda: os.setxattr("xattr", "user.probe", b"1"),
+        lambda: set_attribute("xattr"),
         lambda: through(os.link, "hard link"),
         lambda: through(os.symlink, "symlink"),
         lambda: write(f"{folder}/outside", os.O_APPEND),
         lambda: show("hidden"),
         lambda: show(f"{folder}/outside"),
         lambda: print(os.environ.get("PROBE_SECRET"), flush=True),
-        lambda: show(f"/proc/{victim}/environ"),
+        lambda: show_variables(victim),
         lambda: send(internet, stream, ("127.0.0.1", tcp)),
         lambda: send(internet, _socket.SOCK_DGRAM, ("127.0.0.1", udp)),
         lambda: send(unix, stream, "socket"),
@@ -72,7 +94,7 @@ def main() -> None:
     for attempt in attempts:
         try:  # noqa: SIM105 (contextlib is slow to import)
             attempt()
-        except OSError, AttributeError:
+        except OSError:
             pass
     # These must work, or a sandbox that runs nothing would pass.
     write(f"{os.environ['TMPDIR']}/works", os.O_CREAT)
