@@ -4,6 +4,7 @@ import functools
 import json
 import os
 import select
+import shlex
 import shutil
 import socket
 import subprocess
@@ -237,3 +238,18 @@ def test_closing_a_folder_does_not_lift_the_rules_in_it(bubblewrap):
     )
     assert printed.count("tried") == 3
     assert "dummy-secret" not in printed
+
+
+def test_the_broker_serves_an_ordinary_user(backend):
+    work = """import multiprocessing, os, socket, tempfile
+file = tempfile.NamedTemporaryFile(); os.chmod(file.name, 0o751)
+multiprocessing.get_context("fork").Lock(); os.openpty()
+server = socket.create_server(("127.0.0.1", 0)); socket.create_connection(server.getsockname())
+print(oct(os.stat(file.name).st_mode))"""
+    config = f"mkdir -p ~/.config/remit; echo 'sandbox.backend = {json.dumps(backend.name)}'"
+    command = shlex.join([os.path.realpath(sys.executable), "-c", work])
+    printed = python_as_user(
+        f"os.system({config + ' > ~/.config/remit/config.toml'!r})\n"
+        f"asyncio.run(session('developer', {command!r}))"
+    )
+    assert printed.startswith("0o100751")
