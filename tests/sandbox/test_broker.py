@@ -3,6 +3,7 @@
 import os
 import pty
 import shlex
+import socket
 import sys
 import threading
 import uuid
@@ -11,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from remit.sandbox import probes
-from remit.sandbox.broker import sockets
+from remit.sandbox.broker import servers, sockets
 from tests.support import write
 
 
@@ -102,3 +103,14 @@ def test_a_machine_where_the_broker_cannot_work_fails_the_self_test(fallback, mo
     assert probes.broker_failure(fallback) == ""
     monkeypatch.setattr(sockets.Notification, "read", forbidden)
     assert "cannot check connections" in probes.broker_failure(fallback)
+
+
+@pytest.mark.parametrize("find", [servers._ask_kernel, servers._read_tables])
+def test_a_ports_listeners_are_found(find):
+    with socket.create_server(("127.0.0.1", 0)) as one, socket.create_server(("127.0.0.1", 0)):
+        port = one.getsockname()[1]
+        with socket.create_server(("::1", port), family=socket.AF_INET6) as two:
+            wanted = [
+                (each.getsockname()[0], os.fstat(each.fileno()).st_ino) for each in (one, two)
+            ]
+            assert list(find(port)) == wanted

@@ -2,6 +2,7 @@
 
 import os
 import socket
+import struct
 import sys
 import threading
 import weakref
@@ -10,7 +11,9 @@ from contextlib import suppress
 
 # Each takes a descriptor.
 MAX_SOCKET_FILES = 128
-_LISTENING = "0A"
+_LISTENING = 10
+_AF_NETLINK, _SOCK_DIAG, _BY_FAMILY, _DUMP = 16, 4, 20, 0x301
+_HEAD = struct.Struct("=IHH8x")
 
 
 class Servers:
@@ -67,19 +70,48 @@ def listeners(address: str, port: int) -> set[int] | None:
     if sys.platform != "linux" or not _is_local(address):
         return None
     wanted = {address, "::"} if ":" in address else {address, f"::ffff:{address}", "0.0.0.0", "::"}
-    return {inode for bound, inode in _listening(port) if bound in wanted}
+    try:
+        found = list(_ask_kernel(port))
+    except OSError:
+        found = list(_read_tables(port))
+    return {inode for bound, inode in found if bound in wanted}
 
 
-def _listening(port: int) -> Iterator[tuple[str, int]]:
+def _ask_kernel(port: int) -> Iterator[tuple[str, int]]:
+    """Yield each listener's address and inode. The structures are those of linux/inet_diag.h."""
+    for family, size in ((socket.AF_INET, 4), (socket.AF_INET6, 16)):
+        wanted = struct.pack("=BBxxI", family, socket.IPPROTO_TCP, 1 << _LISTENING)
+        wanted += port.to_bytes(2) + bytes(46)
+        with socket.socket(_AF_NETLINK, socket.SOCK_DGRAM, _SOCK_DIAG) as kernel:
+            kernel.send(_HEAD.pack(_HEAD.size + len(wanted), _BY_FAMILY, _DUMP) + wanted)
+            for body in _replies(kernel):
+                yield (
+                    socket.inet_ntop(family, body[8 : 8 + size]),
+                    struct.unpack("=I", body[68:72])[0],
+                )
+
+
+def _replies(kernel: socket.socket) -> Iterator[bytes]:
+    data = b""
+    while data := data or kernel.recv(1 << 16):
+        length, kind, _ = _HEAD.unpack_from(data)
+        body, data = data[_HEAD.size : length], data[length:]
+        if kind == _BY_FAMILY:
+            yield body
+        elif error := struct.unpack_from("=i", body)[0]:
+            raise OSError(-error, os.strerror(-error))
+        else:
+            return
+
+
+def _read_tables(port: int) -> Iterator[tuple[str, int]]:
+    """The same, for a kernel without its `tcp_diag` module. This takes a hundred times as long."""
     for name, family in (("tcp", socket.AF_INET), ("tcp6", socket.AF_INET6)):
         with suppress(FileNotFoundError), open(f"/proc/net/{name}") as table:
             next(table)
             for row in map(str.split, table):
-                # Listeners come first.
-                if row[3] != _LISTENING:
-                    break
                 words, _, bound_port = row[1].partition(":")
-                if int(bound_port, 16) == port:
+                if (int(row[3], 16), int(bound_port, 16)) == (_LISTENING, port):
                     numbers = (int(words[at : at + 8], 16) for at in range(0, len(words), 8))
                     packed = b"".join(number.to_bytes(4, sys.byteorder) for number in numbers)
                     yield socket.inet_ntop(family, packed), int(row[9])
