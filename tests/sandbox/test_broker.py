@@ -58,6 +58,20 @@ async def test_no_link_leads_a_change_out_of_the_writable_paths(shell, workspace
     assert kept.stat().st_ctime_ns == before.st_ctime_ns
 
 
+async def test_a_detached_mount_cannot_pass_a_file_off_as_writable(shell, workspace, tmp_path):
+    elsewhere = tmp_path / "elsewhere"
+    kept = write(elsewhere / workspace.relative_to("/") / "kept", "")
+    code = f"""
+import ctypes
+os.unshare(os.CLONE_NEWUSER | os.CLONE_NEWNS)
+tree = ctypes.CDLL(None).syscall(428, -100, {bytes(elsewhere)}, 1)
+file = os.open("{kept.relative_to(elsewhere)}", os.O_PATH, dir_fd=tree)
+os.chmod(f"/proc/self/fd/{{file}}", 0o777)
+"""
+    assert (await (await shell())(python(code))).is_error
+    assert not os.access(kept, os.X_OK)
+
+
 async def test_the_broker_does_not_lend_roots_capabilities(shell, workspace):
     assert (await (await shell())("touch mine; chown 12345 mine")).is_error
     assert (workspace / "mine").stat().st_uid == os.geteuid()

@@ -85,6 +85,13 @@ SHARED_IPC: Numbers = {
 }
 # In a namespace of its own, root could mount the kernel's control files afresh, and it owns them.
 MOUNTS: Numbers = {"mount": (165, 40), "fsopen": (430, 430)}
+# In a mount that is attached nowhere, a read-only file could show the path of a writable one, and
+# the broker judges by that path. Landlock bars only the calls that attach a mount.
+DETACHED_MOUNTS: Numbers = {
+    "open_tree": (428, 428),
+    "fsmount": (432, 432),
+    "open_tree_attr": (467, 467),
+}
 # Later calls could be new ways to do any of the above. This also covers the x32 numbers.
 LAST_KNOWN = 469
 # TIOCSTI and TIOCLINUX type into the user's terminal.
@@ -106,9 +113,9 @@ _DENY, _ABSENT, _NO_PROTOCOL = (
 _NEW_LISTENER, _MSG_FASTOPEN, _AT_FDCWD = 8, 0x20000000, -100 & 0xFFFFFFFF
 _CONNECTED = (socket.SOCK_STREAM, socket.SOCK_SEQPACKET)
 # By level, the socket options that send a packet by way of another address: IP_OPTIONS, and
-# IPV6_2292RTHDR, IPV6_2292PKTOPTIONS and IPV6_RTHDR.
-_SOURCE_ROUTES = {socket.IPPROTO_IP: (4,), socket.IPPROTO_IPV6: (5, 6, 57)}
-_CALLS = SPECIAL | ALWAYS | METADATA | NEW_METADATA | SHARED_IPC | MOUNTS
+# IPV6_2292RTHDR, IPV6_2292PKTOPTIONS and IPV6_RTHDR. With TCP_FASTOPEN_CONNECT, sending connects.
+_DETOURS = {socket.IPPROTO_IP: (4,), socket.IPPROTO_IPV6: (5, 6, 57), socket.IPPROTO_TCP: (30,)}
+_CALLS = SPECIAL | ALWAYS | METADATA | NEW_METADATA | SHARED_IPC | MOUNTS | DETACHED_MOUNTS
 
 
 def unsupported() -> str:
@@ -136,7 +143,7 @@ def program(*, unix_sockets: bool, shares_host: bool) -> bytes:
     if shares_host:
         ioctls += _answer(HARMLESS_FILE_IOCTLS, _ALLOW) + _op(_AND, 0xFF00)
         ioctls += _answer((kind << 8 for kind in FILE_IOCTL_TYPES), _DENY)
-        code += [_on_calls(SHARED_IPC, _DENY), _on_calls(NEW_METADATA, _ABSENT)]
+        code += [_on_calls(SHARED_IPC | DETACHED_MOUNTS, _DENY), _on_calls(NEW_METADATA, _ABSENT)]
         code.append(_on("prlimit64", _argument(0), _answer([0], _ALLOW), _return(_DENY)))
     return _filter(*code, _on("ioctl", ioctls))
 
@@ -174,7 +181,7 @@ def for_broker(*, shares_host: bool, online: bool, keeps: bool) -> bytes:
         _on(
             "setsockopt",
             _argument(1),
-            *(_when(at, _argument(2), _answer(each, _DENY)) for at, each in _SOURCE_ROUTES.items()),
+            *(_when(at, _argument(2), _answer(each, _DENY)) for at, each in _DETOURS.items()),
         ),
         # A listener of the program's own would be asked in the broker's place.
         _on("seccomp", _argument(1), _if_any(_NEW_LISTENER, _ERRNO | errno.EBUSY)),
