@@ -28,47 +28,17 @@ from remit.sandbox.layout import Planner
 from remit.sandbox.scratch import in_scratch
 from tests.support import require, write
 
-FETCH = """python3 -c 'import sys, urllib.request as r; print(r.urlopen(sys.argv[1]).read())' """
-CONNECT = (
-    """python3 -c 'import socket, sys; socket.create_connection(("127.0.0.1", sys.argv[1]))' """
-)
-
 
 def tagged(tag):
     found = psutil.process_iter(["cmdline"])
     return [process for process in found if (process.info["cmdline"] or [""])[0] == tag]
 
 
-async def test_commands_under_hosts_reach_only_those_hosts(bubblewrap, shell):
-    reached = []
-
-    async def answer(reader, writer):
-        reached.append(writer.get_extra_info("sockname")[1])
-        await reader.readuntil(b"\r\n\r\n")
-        writer.write(b"HTTP/1.0 200 OK\r\n\r\nserved")
-        writer.close()
-
-    async with (
-        await asyncio.start_server(answer, "127.0.0.1", 0) as one,
-        await asyncio.start_server(answer, "127.0.0.1", 0) as two,
-    ):
-        listed, other = (server.sockets[0].getsockname()[1] for server in (one, two))
-        run = await shell(hosts=[f"127.0.0.1:{listed}"])
-        assert "served" in (await run(f"{FETCH} http://127.0.0.1:{listed}")).text
-        assert "rule `hosts`" in (await run(f"{FETCH} http://127.0.0.1:{other}")).text
-        assert (await run(f"{CONNECT} {other}")).is_error
-        assert (await run(f"{CONNECT} {listed}")).is_error
-    assert reached == [listed]
-
-
-@pytest.mark.parametrize("rule", [{"hosts": ["example.org"]}, {"paths": {"hide": [".env"]}}])
-async def test_landlock_counts_as_none_for_what_it_cannot_hold(
-    working, configure, gate, workspace, rule
-):
+async def test_landlock_counts_as_none_for_what_it_cannot_hold(working, configure, gate, workspace):
     working("landlock")
     configure(backend="landlock", in_container=True)
     write(workspace / ".env", "")
-    opened = await gate(tools=["shell"], **rule)
+    opened = await gate(tools=["shell"], paths={"hide": [".env"]})
     assert not opened.tools
     with pytest.raises(Refusal, match="it cannot"):
         _ = opened.session.sandbox
@@ -86,12 +56,13 @@ async def test_a_broken_bubblewrap_gives_way_to_landlock(working, cli, tmp_path)
     report = json.loads(cli("doctor", "--json", env=env).stdout)
     assert report["backend"] == "landlock"
     assert "No permissions" in report["backends"]["bubblewrap"]
-    assert "bubblewrap" in cli("exec", "-p", "verifier", "chmod", "0", ".", env=env).stderr
+    assert "denied" in cli("exec", "-p", "verifier", "chmod", "0", ".", env=env).stderr
 
 
 def test_an_old_bubblewrap_still_holds_verifier(bubblewrap):
-    old = Bubblewrap(bubblewrap.program, overlay=False, scope=False, by_fd=False)
+    old = Bubblewrap(bubblewrap.program, overlay=False, brokers=False, by_fd=False)
     assert probes.failure(old) == ""
+    assert "cannot check connections" in old.cannot_hold(Grant(profile="p", workspace="/"), None)
 
 
 @pytest.mark.parametrize("column", [0, 1] if os.uname().machine == "x86_64" else [1])
@@ -100,8 +71,7 @@ def test_system_call_numbers_are_the_kernels(column):
     header = Path("/usr/include", name)
     require(header.exists(), "needs the kernel's headers")
     known = dict(re.findall(r"#define __NR_(\w+)\s+(\d+)", header.read_text()))
-    tables = seccomp.SPECIAL | seccomp.ALWAYS | seccomp.METADATA | seccomp.SHARED_IPC
-    for call, numbers in (tables | seccomp.MOUNTS).items():
+    for call, numbers in seccomp._CALLS.items():
         # Old headers lack the newest calls.
         if call in known or (numbers[column] or 0) < 450:
             assert str(numbers[column]) == known.get(call, "None"), call

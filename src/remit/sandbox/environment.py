@@ -1,14 +1,13 @@
 """The variables and the private home that commands get."""
 
 import os
-import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
 from remit.core.errors import Refusal
-from remit.core.patterns import host_matches, matches
+from remit.core.patterns import matches
 from remit.core.settings import SandboxSettings
 from remit.home.git_settings import GitSettings
 from remit.policy.grant import Grant
@@ -134,14 +133,6 @@ def cache_environment(
     if repository := env.pop("MAVEN_REPOSITORY", ""):
         env["MAVEN_OPTS"] = f"-Dmaven.repo.local={repository}"
     return env
-
-
-def proxy_environment(grant: Grant, url: str) -> dict[str, str]:
-    # A test's own server is reached directly, unless `hosts` names the user's loopback.
-    hosts = [re.sub(r":\d+$", "", host) for listed in grant.hosts for host in listed.patterns]
-    own = [n for n in ("localhost", "127.0.0.1") if not any(host_matches(h, n, 0) for h in hosts)]
-    env = {"http_proxy": url, "https_proxy": url, "all_proxy": url, "no_proxy": ",".join(own)}
-    return env | {name.upper(): value for name, value in env.items()} | {"NODE_USE_ENV_PROXY": "1"}
 
 
 def furnish_home(scratch: Path, grant: Grant) -> list[str]:
