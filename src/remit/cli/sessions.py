@@ -145,6 +145,8 @@ def _blocks(entry: Entry) -> Iterator[tuple[str, str, bool]]:
     elif isinstance(entry, AssistantMessage):
         if entry.text:
             yield "assistant", entry.text, False
+        if entry.stopped:
+            yield "stopped", entry.stopped, False
         for call in entry.calls:
             yield f"call {call.name}", call.arguments, True
     else:

@@ -80,6 +80,8 @@ class AssistantMessage(Struct, frozen=True, omit_defaults=True, tag="assistant",
     cut_short: bool = False
     # The tokens in `usage` that went on empty replies before this one, and so fill no window.
     discarded: int = 0
+    # Why the run ended here with no answer. `text` is then what had been streamed, if anything.
+    stopped: str = ""
 
 
 class ToolMessage(Struct, frozen=True, omit_defaults=True, tag="tool", tag_field="role"):

@@ -56,7 +56,17 @@ class History:
                 return
             answered.add(message.call_id)
 
+    def drop_stopped(self) -> None:
+        """Providers refuse a history that ends with the model's words, so only a stopped reply
+        that the user answers stays."""
+        if self.messages and getattr(self.messages[-1], "stopped", ""):
+            self.messages.pop()
+
     def _apply(self, entry: Entry) -> None:
+        if not isinstance(entry, UserMessage):
+            self.drop_stopped()
+        if isinstance(entry, AssistantMessage) and entry.stopped and not entry.text:
+            return
         if isinstance(entry, Summary):
             kept = self.messages[len(self.messages) - entry.kept :]
             self.messages = [UserMessage((Text(entry.text),)), *kept]

@@ -2,13 +2,15 @@
 
 import asyncio
 from collections.abc import Sequence
+from contextlib import suppress
 
 import msgspec
 
-from remit.core.errors import ContextOverflow
-from remit.core.events import Emit, Notice, TurnFinished
+from remit.core.errors import ContextOverflow, RemitError
+from remit.core.events import Emit, Event, Notice, TextDelta, TurnFinished
 from remit.core.messages import AssistantMessage, Text, ToolCall, ToolMessage, Usage, UserMessage
 from remit.core.protocols import Menu, Model
+from remit.core.store import StoreError
 from remit.core.tool import Tool
 from remit.engine.history import History
 from remit.engine.run import Run
@@ -27,12 +29,26 @@ class Loop:
         self.inbox: list[str] = []
         self._chat = model.chat(system, menu.specs)
         self._window = model.context_window
+        # The text of the reply that is streaming.
+        self._streamed: list[str] = []
 
     async def run(self, prompt: UserMessage | None, run: Run) -> str:
         """Return the answer. With no prompt, go on from where the history stops."""
         await self.history.close_open_calls()
         if prompt:
             await self.history.add(prompt)
+        self.history.drop_stopped()
+        try:
+            return await self._answer(run)
+        except StoreError:
+            raise
+        except (Exception, asyncio.CancelledError) as error:
+            text, self._streamed = "".join(self._streamed).rstrip(), []
+            with suppress(StoreError):
+                await self.history.add(AssistantMessage(text, stopped=_cause(error)))
+            raise
+
+    async def _answer(self, run: Run) -> str:
         while True:
             run.check_budget()
             while self.inbox:
@@ -47,16 +63,27 @@ class Loop:
         if history.tokens > self._window * COMPACT_AT and len(history.messages) > 2:
             await self._compact(self._window)
         try:
-            reply = await self._chat.reply(history.messages, self._emit)
+            reply = await self._stream()
         except ContextOverflow:
             if len(history.messages) < 2:
                 raise
             await self._compact(min(self._window, history.tokens))
-            reply = await self._chat.reply(history.messages, self._emit)
+            reply = await self._stream()
         await history.add(reply)
         self._emit(TurnFinished(reply.usage, self._cost(reply.usage)))
         if reply.cut_short:
             self._emit(Notice("The reply stopped at the model's output limit."))
+        return reply
+
+    async def _stream(self) -> AssistantMessage:
+        def emit(event: Event) -> None:
+            if isinstance(event, TextDelta):
+                self._streamed.append(event.text)
+            self._emit(event)
+
+        self._streamed = []
+        reply = await self._chat.reply(self.history.messages, emit)
+        self._streamed = []
         return reply
 
     async def _compact(self, window: int) -> None:
@@ -96,6 +123,14 @@ class Loop:
         result = await self.menu.call(call)
         rule = result.refusal.rule if result.refusal else ""
         return ToolMessage(call.id, call.name, result.content, result.is_error, result.tool, rule)
+
+
+def _cause(error: BaseException) -> str:
+    """A fault's own text may hold anything, so it is not stored."""
+    if isinstance(error, asyncio.CancelledError):
+        return "Cancelled."
+    deliberate = isinstance(error, RemitError) and error.__cause__ is None
+    return (deliberate and str(error)) or "The run failed."
 
 
 def _may_write(tool: Tool, call: ToolCall) -> bool:

@@ -69,7 +69,8 @@ async def attempt(
             raise ConfigError("The run was interrupted, and its session has since been deleted.")
         entries = await store.entries(user.name, session_id)
         own, overtaken = _own_entries(entries[progress.start :] if begun else [], job)
-        if own and isinstance(last := own[-1], AssistantMessage) and not last.calls:
+        last = own[-1] if own else None
+        if isinstance(last, AssistantMessage) and not (last.calls or last.stopped):
             return _done(last.text, _count_earlier(own, progress), own)
         wanted = RunRequest.of(user, job.request, session_id)
         must_exist = wanted.must_exist or bool(entries)
@@ -131,7 +132,7 @@ def _count_earlier(earlier: Sequence[Entry], progress: Progress) -> ReceiptCount
     counter = ReceiptCounter()
     counter.count(FilesChanged(progress.files_changed))
     for entry in earlier:
-        if isinstance(entry, AssistantMessage):
+        if isinstance(entry, AssistantMessage) and not entry.stopped:
             counter.count(TurnFinished(entry.usage))
         elif isinstance(entry, ToolMessage):
             rule = entry.refused_by
