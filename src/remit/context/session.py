@@ -52,6 +52,10 @@ class SessionView(Protocol):
     @property
     def spawner(self) -> Spawner: ...
 
+    @property
+    def root_run(self) -> tuple[str, str]:
+        """The ids of the main agent's session and current run, which its subagents share."""
+
     def emit(self, event: Event) -> None:
         """Put an event on the stream. Call it from the session's event loop."""
 

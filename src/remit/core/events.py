@@ -31,6 +31,10 @@ class Receipt(Struct):
     children: dict[str, Receipt] = {}
     # In US dollars, descendants included. `None` if a model's price is not known.
     cost: float | None = 0.0
+    # What the run changed or deleted, and undo cannot bring back.
+    lost: list[str] = []
+    # The ids of isolated subagents' patches that are stored and not applied.
+    patches: list[str] = []
 
 
 class Started(Struct, tag="start"):
@@ -87,6 +91,15 @@ class FilesChanged(Struct, tag="files_changed"):
     paths: list[str]
     # Those that hold an agent's limits or run code later.
     protected: list[str] = []
+    # What undo cannot bring back, since no checkpoint holds it.
+    lost: list[str] = []
+
+
+class PatchStored(Struct, tag="patch"):
+    """An isolated subagent's patch was stored, or has now been applied."""
+
+    patch_id: str
+    applied: bool = False
 
 
 class TurnFinished(Struct, tag="turn"):
@@ -175,6 +188,7 @@ Event = (
     | ToolProgress
     | ToolFinished
     | FilesChanged
+    | PatchStored
     | TurnFinished
     | Approval
     | Answered

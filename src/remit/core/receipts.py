@@ -6,6 +6,7 @@ from remit.core.events import (
     ChildEvent,
     Event,
     FilesChanged,
+    PatchStored,
     Receipt,
     Result,
     ToolFinished,
@@ -37,7 +38,7 @@ class ReceiptCounter:
                 receipt.tools[event.tool] = receipt.tools.get(event.tool, 0) + 1
         elif isinstance(event, ChildEvent):
             self._count_for_child(event)
-        elif not isinstance(event, FilesChanged):
+        elif not isinstance(event, FilesChanged | PatchStored):
             return
         self._count_shared(event)
 
@@ -70,6 +71,10 @@ class ReceiptCounter:
             receipt.protected_changed = [
                 *dict.fromkeys(receipt.protected_changed + event.protected)
             ]
+            receipt.lost = [*dict.fromkeys(receipt.lost + event.lost)]
+        elif isinstance(event, PatchStored):
+            others = [each for each in receipt.patches if each != event.patch_id]
+            receipt.patches = others if event.applied else [*others, event.patch_id]
 
     def _add_files(self, names: Iterable[str]) -> None:
         for name in names:

@@ -48,6 +48,16 @@ class SubagentSettings(Struct, frozen=True, forbid_unknown_fields=True):
     token_budget: Positive = 5_000_000
 
 
+class CheckpointSettings(Struct, frozen=True, forbid_unknown_fields=True):
+    enabled: bool = True
+    keep_days: Positive = 14
+    # For one workspace. Half is for its present files, and half for their earlier versions.
+    max_mb: Positive = 4096
+    # A larger file is left out, unless it is git's.
+    max_file_mb: Positive = 256
+    max_files: Positive = 200_000
+
+
 class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     folders: Folders
     model: str | None = None
@@ -64,6 +74,7 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     sandbox: SandboxSettings = SandboxSettings()
     web: WebSettings = WebSettings()
     subagents: SubagentSettings = SubagentSettings()
+    checkpoints: CheckpointSettings = CheckpointSettings()
 
     @property
     def plugin_files(self) -> list[str]:

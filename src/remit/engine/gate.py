@@ -110,7 +110,7 @@ class Gate:
             return Decision.of(refusal)
 
     async def run_ended(self) -> None:
-        for observer in self._observers:
+        for observer in reversed(self._observers):
             await observer.run_ended()
 
     def _find(self, name: str) -> Tool | None:
@@ -146,7 +146,8 @@ class Gate:
         for observer in observers:
             await observer.before_change(call)
         result = await self._execute(call, parsed)
-        for observer in observers:
+        # The first observer is the outermost: it sees what the others left.
+        for observer in reversed(observers):
             if note := await observer.after_change(call):
                 result.content += (Text(note),)
         return await self._after_hooks(call, result)

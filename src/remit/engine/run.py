@@ -1,5 +1,7 @@
 """One run: a user's message with all that follows it, or one session of a front with no model."""
 
+import os
+
 from msgspec import Struct
 
 from remit.core.errors import RemitError
@@ -19,6 +21,7 @@ class Run(ReceiptCounter):
 
     def __init__(self, budget: Budget) -> None:
         super().__init__()
+        self.id = os.urandom(8).hex()
         self.budget = budget
         self.answer = ""
         self.error: BaseException | None = None

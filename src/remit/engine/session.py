@@ -88,6 +88,8 @@ class Session:
         self.budget = Budget()
         # The current or the latest one. Calls outside `running` count here too.
         self.run = Run(self.budget)
+        # For a subagent, its parent's `root_run`.
+        self.parent_run: tuple[str, str] | None = None
         self.gate = Gate(self, tools, plugins, lambda: services.observers(self))
         # The gate, or tool search in front of it.
         self.menu: Menu = self.gate
@@ -111,6 +113,10 @@ class Session:
     @property
     def receipt(self) -> Receipt:
         return self.run.receipt
+
+    @property
+    def root_run(self) -> tuple[str, str]:
+        return self.parent_run or (self.id, self.run.id)
 
     def has_changed(self, name: str) -> bool:
         return name in self.run.files
