@@ -13,7 +13,7 @@ import time
 import pytest
 
 from remit.tools.files import patching, writing
-from tests.tools.file_support import FILE_TOOLS, failure, tree, write
+from tests.tools.file_support import FILE_TOOLS, confined, failure, ok, tree, write
 
 EDITOR = """
 import asyncio, sys
@@ -118,3 +118,38 @@ def test_a_signal_never_leaves_a_patch_half_applied(workspace, stop):
         assert b"Traceback" not in process.stderr.read()
     assert process.returncode in (0, 128 + stop)
     assert tree(workspace) in [dict.fromkeys(names, text) for text in (b"old\n", b"new\n")]
+
+
+@pytest.mark.parametrize(
+    ("tool", "arguments"),
+    [
+        ("file_write", {"path": "a", "content": "new\n"}),
+        ("file_delete", {"path": "a"}),
+        ("apply_patch", {"patch": "*** Delete File: a\n*** Add File: a\n+new\n"}),
+        ("json_parse", {"text": "1", "save_to": "a"}),
+    ],
+)
+async def test_a_change_that_the_agent_has_not_seen_is_not_lost(gate, workspace, tool, arguments):
+    g = await gate(tools=[*FILE_TOOLS, "tool::json_parse"])
+    write(workspace, {"a": "one\ntwo\n"})
+    await ok(g, "file_read", path="a")
+    write(workspace, {"a": "one\nmine\n"})
+    await ok(g, "file_edit", path="a", old="one", new="1")
+    assert "changed by someone else" in await failure(g, tool, **arguments)
+    assert tree(workspace) == {"a": b"1\nmine\n"}
+    await ok(g, "file_read", path="a")
+    await ok(g, tool, **arguments)
+
+
+async def test_the_agent_s_own_changes_never_stop_a_write(gate, workspace):
+    g = await confined(gate)(tools=[*FILE_TOOLS, "tool::shell_exec"])
+    write(workspace, {"a": "read\n", "b": "never read\n"})
+    await ok(g, "file_write", path="b", content="1")
+    await ok(g, "file_read", path="a")
+    await ok(g, "shell_exec", command="echo more >> a")
+    await ok(g, "file_write", path="a", content="1")
+    await ok(g, "file_edit", path="a", old="1", new="2")
+    write(workspace, {"a": "2", "b": "the user's"})
+    await ok(g, "shell_exec", command="echo more >> b")
+    await ok(g, "file_write", path="a", content="3")
+    assert "changed by someone else" in await failure(g, "file_write", path="b", content="2")

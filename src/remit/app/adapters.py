@@ -46,5 +46,6 @@ class SessionAdapters:
 
     def observers(self, session: Session) -> Sequence[Observer]:
         from remit.checkpoints.changes import ChangeObserver
+        from remit.tools.files.seen import OwnChanges
 
-        return [ChangeObserver(session)]
+        return [ChangeObserver(session), OwnChanges()]

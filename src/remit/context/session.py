@@ -37,6 +37,8 @@ class SessionView(Protocol):
     asker: Asker | None
     # Characters of one tool result.
     output_limit: int
+    # The files that the agent has read or written: each one's version and checksum at that time.
+    seen_files: dict[Path, tuple[Hashable, int | None]]
     # Closed when the session ends.
     cleanup: AsyncExitStack
 

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator, Callable, Hashable, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, suppress
+from pathlib import Path
 from typing import Any, Protocol
 
 from remit.context.extensions import Plugin
@@ -85,6 +86,7 @@ class Session:
         # Shown at the start of the first run.
         self.warnings: list[str] = []
         self.output_limit = DEFAULT_LIMIT
+        self.seen_files: dict[Path, tuple[Hashable, int | None]] = {}
         self.budget = Budget()
         # The current or the latest one. Calls outside `running` count here too.
         self.run = Run(self.budget)

@@ -14,6 +14,7 @@ from remit.core.tool import ToolResult
 from remit.tools.data.job import Job, Outcome, perform
 from remit.tools.data.process import Workers
 from remit.tools.files.fileio import open_readable
+from remit.tools.files.seen import refuse_if_changed, remember
 from remit.tools.files.writing import atomic_writer, runs_to_completion
 
 MAX_MEGABYTES = {"json": 512, "lines": 512, "csv": 4096, "yaml": 128, "text": 1024}
@@ -66,6 +67,10 @@ async def run_job(
     except UnicodeEncodeError:
         raise ToolError("An argument holds half of a surrogate pair, so it is not text.") from None
     notes: list[str] = []
+    if save_to and not job.in_place:
+        refuse_if_changed(context, context.writable(save_to))
+    elif path and not save_to:
+        remember(context, context.readable(path))
     with ExitStack() as files:
         source = files.enter_context(open_readable(context, path)) if path else None
         found = os.fstat(source.fileno()) if source else None

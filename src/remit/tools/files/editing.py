@@ -8,6 +8,7 @@ from remit.core.errors import ToolError
 from remit.core.tool import Needs, Tool, ToolResult, path_arguments, tool
 from remit.tools.files.fileio import status
 from remit.tools.files.replacing import is_numbered_copy, replace_text
+from remit.tools.files.seen import refuse_if_changed
 from remit.tools.files.textfile import TextFile, codec_name, diff, read_text, split_lines
 from remit.tools.files.writing import atomic_writer, locked, runs_to_completion
 from remit.tools.rows import counted
@@ -22,6 +23,7 @@ def _written(
     real = context.writable(path)
     if path.endswith("/"):
         raise ToolError(f"{path} names a folder. Write a file in it; folders are made as needed.")
+    refuse_if_changed(context, real)
     old = read_text(context, real, encoding) if status(real) else None
     if old and is_numbered_copy(content, old.text):
         raise ToolError("`content` has file_read's line numbers. Give it without them.")

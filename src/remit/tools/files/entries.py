@@ -19,6 +19,7 @@ from remit.tools.files.fileio import (
     resolve_name,
     status,
 )
+from remit.tools.files.seen import refuse_if_changed
 from remit.tools.files.writing import atomic_writer
 
 
@@ -71,6 +72,7 @@ def delete(context: CallContext, path: str, recursive: bool) -> str:
     name = context.grant.relative(str(real))
     with open_parent(real) as parent:
         if not stat.S_ISDIR(found.st_mode):
+            refuse_if_changed(context, real)
             os.unlink(real.name, dir_fd=parent)
             context.changed(real)
             return f"Deleted {'the link ' * stat.S_ISLNK(found.st_mode)}{name}."

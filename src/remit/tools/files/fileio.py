@@ -82,6 +82,11 @@ def status(real: Path) -> os.stat_result | None:
     return None
 
 
+def version(found: os.stat_result | None) -> tuple[int, int, int] | None:
+    """Return what differs once a file has been written to or replaced."""
+    return (found.st_ino, found.st_size, found.st_mtime_ns) if found else None
+
+
 def is_folder(context: CallContext, real: Path) -> bool:
     """Tell a folder from a file, or raise if nothing is there."""
     found = status(real)

@@ -14,6 +14,7 @@ from remit.core.errors import ToolError
 from remit.tools.files.fileio import not_found, open_parent, outside_git, status
 from remit.tools.files.hunks import apply_hunks
 from remit.tools.files.patch_format import FilePatch
+from remit.tools.files.seen import refuse_if_changed
 from remit.tools.files.textfile import TextFile, read_text, split_lines
 from remit.tools.files.writing import atomic_writer, stop_if_cancelled
 
@@ -55,6 +56,8 @@ def plan(context: CallContext, patches: list[FilePatch]) -> dict[Path, Change]:
                 version, source.after = source.after, None
         patched = _apply_literally(version.file, patch) or _apply_by_context(version.file, patch)
         if patch.new is None:
+            if not patch.hunks:
+                refuse_if_changed(context, real)
             if patch.hunks and patched.text.strip():
                 raise ToolError(f"{patch.old} has lines that the patch deleting it leaves out.")
             continue

@@ -12,6 +12,7 @@ from remit.tools.files import ripgrep
 from remit.tools.files.documents import text_chunks
 from remit.tools.files.fileio import Entry, is_folder, open_readable, status, walk
 from remit.tools.files.globs import Glob
+from remit.tools.files.seen import remember
 from remit.tools.files.textfile import GIVE_ENCODING, split_lines
 from remit.tools.rows import fit, one_line, room
 
@@ -36,9 +37,10 @@ def file_read(
     start = max(start, 1)
     if end is not None and 0 <= end < start:
         raise ToolError(f"end ({end}) is before start ({start}). Both are line numbers.")
-    if is_folder(context, context.readable(path)):
+    if is_folder(context, real := context.readable(path)):
         raise ToolError(f"{path} is a folder. Use file_list to see the files in it.")
     size = room(context)
+    remember(context, real)
     with open_readable(context, path) as file:
         text = _window(text_chunks(file, path, encoding), path, start, max(column, 0), size + 1)
 

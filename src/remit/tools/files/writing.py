@@ -16,7 +16,14 @@ from typing import Any, BinaryIO
 
 from remit.context.session import CallContext
 from remit.core.errors import ToolError
-from remit.tools.files.fileio import open_folder, open_parent, outside_git, require_file, status
+from remit.tools.files.fileio import (
+    open_folder,
+    open_parent,
+    outside_git,
+    require_file,
+    status,
+    version,
+)
 
 LOCK_SECONDS = 30
 # Each lock is an open file. Past this many, the check before each rename is the only guard.
@@ -132,7 +139,7 @@ def atomic_writer(
                 os.fsync(file)
             with locked([real]):
                 # An editor, or any other program, takes no lock.
-                if _version(status(real)) != _version(expected):
+                if version(status(real)) != version(expected):
                     raise ToolError(
                         f"{name} was changed meanwhile, so it was left alone. Try again."
                     )
@@ -163,7 +170,3 @@ def _take_over(descriptor: int, old: os.stat_result | None, mode: int) -> list[s
     if old is not None and old.st_nlink > 1:
         lost.append("had hard links, which are now separate files with the old content")
     return lost
-
-
-def _version(found: os.stat_result | None) -> tuple[int, int, int] | None:
-    return (found.st_ino, found.st_size, found.st_mtime_ns) if found else None
