@@ -1,23 +1,18 @@
 """Turn a response into text: HTML into Markdown, and a PDF page by page."""
 
 import io
-import logging
 import re
 import threading
 import time
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from w3lib.encoding import html_to_unicode
 
 from remit.core.errors import ToolError
+from remit.tools.pdf import pdf_pages
 from remit.tools.web.client import Reply
 
-if TYPE_CHECKING:
-    from pypdf import PageObject
-
 MAX_HTML_BYTES = 20 << 20
-MAX_PDF_PAGE_BYTES = 10 << 20
 PDF_SECONDS = 60
 # A page that waits longer before it moves on is there to be read, as before a log-out.
 MAX_REFRESH_SECONDS = 10
@@ -63,7 +58,7 @@ def decode(reply: Reply, size: int | None = None) -> str:
 
 def open_document(reply: Reply) -> Document:
     if _is_pdf(reply):
-        return Document(reply.url, "", _pdf_pages(reply.body))
+        return Document(reply.url, "", pdf_pages(io.BytesIO(reply.body)))
     if is_binary(reply):
         raise ToolError(f"{reply.url} is {reply.media_type or 'binary data'}, not text or a PDF.")
     return Document(reply.url, _markdown(reply) if _is_html(reply) else decode(reply))
@@ -123,33 +118,3 @@ def _markdown(reply: Reply) -> str:
         text = "\n".join([*titles[:1], text[end + 5 :]])
     warnings = dict.fromkeys(f"[{warning.message}]" for warning in result.warnings)
     return "\n".join([*list(warnings)[:3], text.strip()])
-
-
-def _pdf_pages(data: bytes) -> Iterator[str]:
-    from pypdf import PdfReader
-    from pypdf.errors import FileNotDecryptedError
-
-    # Unless it has a handler, pypdf prints a line for each flaw that it works around.
-    logger = logging.getLogger("pypdf")
-    logger.handlers = logger.handlers or [logging.NullHandler()]
-    try:
-        pages = PdfReader(io.BytesIO(data)).pages
-        for number, page in enumerate(pages, 1):
-            yield f"[Page {number} of {len(pages)}]\n{_page_text(page)}\n\n"
-    except FileNotDecryptedError:
-        raise ToolError("The PDF needs a password.") from None
-    except Exception as error:  # A damaged file can raise nearly anything.
-        raise ToolError(f"The PDF cannot be read: {error}") from None
-
-
-def _page_text(page: PageObject) -> str:
-    from pypdf import apply_configuration
-    from pypdf.errors import LimitReachedError
-
-    streams = ("array_based_stream", "brotli", "lzw", "run_length", "zlib")
-    limits = {f"{stream}_maximum_output_length": MAX_PDF_PAGE_BYTES for stream in streams}
-    try:
-        with apply_configuration(None, **limits):
-            return page.extract_text().strip() or "[No text; it may be a scan.]"
-    except LimitReachedError:
-        return f"[Skipped: too complex, or past the limit of {MAX_PDF_PAGE_BYTES >> 20} MB a page.]"
