@@ -14,9 +14,9 @@ import yaml
 from msgspec import Raw
 
 from remit.core.errors import ToolError
+from remit.core.yaml_syntax import for_libyaml, restore
 from remit.tools.data import json_format as data_json
 from remit.tools.data.json_format import MAX_DEPTH, Document, Write, decode, encode
-from remit.tools.data.yaml_syntax import for_libyaml, restore
 
 # Characters that aliases may add, on top of ten times the input's size.
 ALIAS_ALLOWANCE = 10_000_000
