@@ -32,7 +32,8 @@ class SessionAdapters:
             return self._own_sandbox(session)
         from remit.sandbox import open_sandbox
 
-        return open_sandbox(session)
+        showing = (tool.shows for tool in session.gate.tools.values() if tool.shows)
+        return open_sandbox(session, [path for shows in showing for path in shows(session)])
 
     def egress(self, session: Session) -> Egress:
         from remit.sandbox.network.egress import open_egress

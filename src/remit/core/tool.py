@@ -156,6 +156,7 @@ class Tool[**P = ..., R = Any]:
         needs: From the parsed arguments to the paths, addresses or command of a call.
         preview: From the parsed arguments and the `CallContext` to the text that an approval shows.
         missing: From the `Settings` to what must be installed first, or to `None` if nothing.
+        shows: From the session to paths outside the workspace that its commands may read.
         escapes: Limits that cannot bind this tool. A profile with one of them loses the tool.
         serial: Never run beside another call, even though the tool changes nothing.
         more: How the model gets the rest of a truncated result.
@@ -174,6 +175,7 @@ class Tool[**P = ..., R = Any]:
         needs: Callable[[dict[str, Any]], Needs] | None = None,
         preview: Callable[[dict[str, Any], Any], str] | None = None,
         missing: Callable[[Any], str | None] | None = None,
+        shows: Callable[[Any], Iterable[str]] | None = None,
         escapes: Iterable[Limit] = (),
         serial: bool = False,
         more: str = DEFAULT_HINT,
@@ -188,6 +190,7 @@ class Tool[**P = ..., R = Any]:
         self.needs = needs
         self.preview = preview
         self.missing = missing
+        self.shows = shows
         self.escapes = frozenset(escapes)
         self.serial = serial or bool(self.effects & {"write", "exec"})
         self.more = more

@@ -1,5 +1,7 @@
 """Where a session's programs run. Importing this package loads no back end."""
 
+from collections.abc import Iterable
+
 from remit.context.session import SessionView
 from remit.core.errors import Refusal
 from remit.core.protocols import Sandbox
@@ -15,7 +17,7 @@ def gap(grant: Grant, settings: Settings) -> str:
     return choose(grant, settings)[1]
 
 
-def open_sandbox(session: SessionView) -> Sandbox:
+def open_sandbox(session: SessionView, shown: Iterable[str] = ()) -> Sandbox:
     """Raise `Refusal` rather than run a program with less than the grant demands."""
     from remit.sandbox.choose import choose
     from remit.sandbox.confined import ConfinedSandbox
@@ -28,6 +30,7 @@ def open_sandbox(session: SessionView) -> Sandbox:
         return PlainSandbox(grant)
     with git_identity(grant.workspace) as identity:
         planner = Planner(grant, settings.sandbox)
+        planner.show(shown)
         backend, why_not = choose(grant, settings, planner)
     if backend:
         return ConfinedSandbox(session, backend, planner, identity)
