@@ -74,6 +74,9 @@ def startable(app: Opener, parent: Resolved, everything: bool) -> dict[str, str]
             # An untrusted file's words stay out of the prompt.
             usable = [each for each in app.library.entries() if each.trusted and not each.error]
             purposes = {e.name: e.description for e in usable if everything or e.scope != "builtin"}
+        if not everything:
+            # Looked up again below, which leaves out those that this agent may not start.
+            names, purposes = list(purposes), {}
         names += ["explorer", "researcher", "developer", "verifier"]
     for name in names:
         try:
