@@ -404,6 +404,12 @@ async def test_jq_never_computes_with_numbers_that_are_text(fails, workspace, ce
         assert "tonumber" in await fails("json_query", path="a.csv", query=query)
 
 
+@pytest.mark.parametrize("day", ["31/01/2024", "31.01.2024", "31 Jan 2024"])
+async def test_jq_does_not_order_day_first_dates_as_text(fails, workspace, day):
+    (workspace / "a.csv").write_text(f"id,day\n1,{day}\n")
+    assert "strptime" in await fails("json_query", path="a.csv", query="max_by(.day)")
+
+
 @pytest.mark.parametrize("end", ["\n", "\r\n"])
 async def test_rewriting_a_csv_changes_only_the_cells_that_were_set(run, workspace, end):
     rows = [

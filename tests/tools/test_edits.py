@@ -302,3 +302,10 @@ async def test_a_notebook_is_read_and_edited_as_its_cells(g, workspace, indent):
     after = json.loads((workspace / "a.ipynb").read_text())["cells"]
     assert after == [cells[0] | {"source": ['a = "b"\n', "\n", "show(a)"]}, cells[1]]
     assert "no longer" in await failure(g, "file_edit", path="a.ipynb", old='"cells":', new="")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+async def test_a_new_file_is_written_in_the_encoding_given(g, workspace, encoding):
+    for _ in range(2):
+        await ok(g, "file_write", path="a", content="é\n", encoding=encoding)
+        assert tree(workspace) == {"a": "é\n".encode(encoding)}

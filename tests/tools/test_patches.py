@@ -255,3 +255,9 @@ def test_nested_anchors_pick_one_of_two_like_methods():
 )
 def test_an_anchor_covers_its_whole_block(before, header, lines, after):
     assert patched(before, anchored(header, *lines)) == after
+
+
+def test_a_markdown_heading_anchors_its_section_with_the_code_in_it():
+    before = "# A\n```\n# comment\n```\nx\n# B\nx\n"
+    (file,) = parse_patch(anchored("@@ # A", "-x", "+y"))
+    assert apply_hunks(TextFile("a.md", before), file.hunks) == before.replace("x", "y", 1)

@@ -11,7 +11,7 @@ from remit.tools.data.json_format import encode
 # JSON's form, so `007` and `+44` are text. So is `12E3`, which is more often a code.
 NUMBER = re.compile(r"-?(0|[1-9]\d*)(\.\d+([eE][-+]?\d{1,3})?|[eE][-+]\d{1,3})?", re.A)
 # Text that a person would read as a number or a date: `1,50`, `$5`, `12%` or `31/01/2024`.
-_AMOUNT = re.compile(r"\W{0,3}\d[\d\s.,']*+\W{0,3}|\d\d?[-/]\d\d?[-/]\d{2,4}")
+_AMOUNT = re.compile(r"\W{0,3}\d[\d\s.,']*+\W{0,3}|\d\d?[-/ ](\d\d?|[A-Za-z]{3,9})[-/ ]\d{2,4}")
 _THOUSANDS = re.compile(r"-?[1-9]\d{0,2}(\.\d{3})?|0")
 
 # jq orders null before any number and any text after it, and adds and multiplies text, all

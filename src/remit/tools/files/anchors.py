@@ -72,8 +72,7 @@ def _occurrences(lines: list[str], anchor: str, within: range) -> list[int]:
 def _scope(name: str, lines: list[str], at: int) -> Scope:
     rest = range(at + 1, len(lines))
     if name.lower().endswith(_MARKDOWN) and (marks := re.match("#+", lines[at])):
-        heading = re.compile(f"#{{1,{marks.end()}}} ")
-        return Scope(at, next((n for n in rest if heading.match(lines[n])), len(lines)))
+        return Scope(at, _section_end(lines, rest, level=marks.end()))
     if re.fullmatch(r"\[.+\]", lines[at]):
         return Scope(at, next((n for n in rest if lines[n].startswith("[")), len(lines)))
     indent, end = _indent(lines[at]), at + 1
@@ -91,6 +90,16 @@ def _scope(name: str, lines: list[str], at: int) -> Scope:
     # A plain line's scope is the rest of the block that it stands in.
     outdented = (n for n in rest if lines[n] and _indent(lines[n]) < indent)
     return Scope(at, next(outdented, len(lines)) if indent else len(lines), is_block=False)
+
+
+def _section_end(lines: list[str], rest: range, level: int) -> int:
+    """Find the next Markdown heading of this level or a higher one, outside code fences."""
+    heading, in_code = re.compile(f"#{{1,{level}}} "), False
+    for n in rest:
+        in_code ^= lines[n].startswith(("```", "~~~"))
+        if not in_code and heading.match(lines[n]):
+            return n
+    return len(lines)
 
 
 def _indent(line: str) -> int:

@@ -41,7 +41,7 @@ def _plain_text(file: BinaryIO, name: str, encoding: str) -> Iterator[str]:
     try:
         first = next(pieces, "").removeprefix("\ufeff")
     except UnicodeError:
-        raise ToolError(f"{name} has no BOM. Give its byte order, as in utf-16-le.") from None
+        raise ToolError(f"{name} is not {encoding} text. With no BOM, try utf-16-le.") from None
     if "\0" in first[:8192]:
         raise ToolError(f"{name} ({file.seek(0, io.SEEK_END):,} bytes) is binary. {IF_UTF16}")
     # Among line feeds, a bare CR is a progress bar's, and other tools count no line for it.

@@ -82,7 +82,7 @@ def codec_name(encoding: str) -> str:
         "".encode(encoding or "utf-8")
     except LookupError, ValueError:
         raise ToolError(f"{encoding[:50]!r} is not an encoding. {GIVE_ENCODING}") from None
-    return codecs.lookup(encoding or "utf-8").name.removesuffix("-sig")
+    return codecs.lookup(encoding or "utf-8").name
 
 
 def read_text(context: CallContext, path: str | Path, encoding: str = "") -> TextFile:
@@ -91,7 +91,7 @@ def read_text(context: CallContext, path: str | Path, encoding: str = "") -> Tex
         data = file.read(MAX_BYTES + 1)
     if len(data) > MAX_BYTES:
         raise ToolError(f"{name} is over {MAX_BYTES >> 20} MB, the most that can be edited.")
-    codec = codec_name(encoding)
+    codec = codec_name(encoding).removesuffix("-sig")
     if codec in ("utf-16", "utf-32"):
         # With the byte order fixed, writing keeps both it and the BOM.
         codec += "-be" if data.startswith((codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)) else "-le"
