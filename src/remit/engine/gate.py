@@ -24,7 +24,7 @@ from remit.core.errors import (
 from remit.core.events import Approval, FilesChanged, Refused, ToolFinished, ToolStarted
 from remit.core.messages import Text, ToolCall
 from remit.core.signature import context_parameter
-from remit.core.tool import Tool, ToolResult, ToolSpec
+from remit.core.tool import RELAY, Tool, ToolResult, ToolSpec
 from remit.core.truncate import truncate
 from remit.policy.decisions import Decision, decide_call, decide_tool
 
@@ -53,7 +53,7 @@ class Gate:
 
     @property
     def specs(self) -> list[ToolSpec]:
-        return [tool.spec for tool in self.tools.values()]
+        return [tool.spec for tool in self.tools.values() if RELAY not in tool.id]
 
     def find(self, call: ToolCall) -> Tool | None:
         return self._find(call.name)

@@ -42,7 +42,9 @@ def decide_tool(grant: Grant, name: str, offered: Iterable[str] = ()) -> Decisio
         how = "is listed" if rule.pattern == name else f"matches `{rule.pattern}`"
         return Decision("allow", f"{name} {how}", "tools", rule.source)
     for tool_id, removal in grant.removed.items():
-        if name in (tool_id, wire_name(tool_id)):
+        # `mcp::SERVER::*` stands for the tools of a server that was not started to list them.
+        prefixes = (tool_id[:-1], wire_name(tool_id[:-1])) if tool_id.endswith("::*") else ()
+        if name in (tool_id, wire_name(tool_id)) or name.startswith(prefixes):
             return Decision("deny", f"{name} {removal.reason}", removal.rule, removal.source)
     reason = f"the profile '{grant.profile}' has no tool {name[:100]}"
     hint = did_you_mean(name, offered)

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 
-from remit.core.tool import Tool
+from remit.core.tool import RELAY, Tool
 from remit.policy.grant import Grant
 from remit.policy.granting import make_grant, narrow, with_tools
 from remit.policy.limits import Limits, Rule
@@ -97,7 +97,7 @@ def _listed(profile: Profile, names: Names, warnings: list[str]) -> dict[str, Ru
     listed: dict[str, Rule] = {}
     own = rules_of(profile, "tools", profile.tools or ()) if profile.extends else []
     for rule in allow_rules(profile):
-        found = select(rule.pattern, names)
+        found = [i for i in select(rule.pattern, names) if RELAY not in i or RELAY in rule.pattern]
         if not found:
             warnings += [] if _ANY_SERVER.fullmatch(rule.pattern) else [_dead(rule, names)]
         elif rule in own and all(each in listed and listed[each] not in own for each in found):
