@@ -1,5 +1,6 @@
 """`remit profile` and its subcommands."""
 
+import asyncio
 import json
 import random
 import subprocess
@@ -202,13 +203,14 @@ def test_expectations_go_through_the_gate_and_run_nothing(own, workspace, home, 
     assert "a.tests" not in cli("profile", "list").stdout
 
 
-async def test_suggest_covers_the_runs_and_keeps_their_limits(own, workspace, cli):
+def test_suggest_covers_the_runs_and_keeps_their_limits(own, workspace, cli):
     write(workspace / "a.txt", "text")
     own("wide", "extends: full\ndeny: [file_delete]\npaths: {hide: [.env], write: [out]}")
     first = [call("file_read", path="a.txt"), call("file_delete", path="a.txt"), "Done."]
     second = [call("file_write", path="out/b", content=""), "Done."]
     ids = [
-        (await Agent("wide", model=ScriptedModel(s)).run("Go")).session_id for s in (first, second)
+        asyncio.run(Agent("wide", model=ScriptedModel(s)).run("Go")).session_id
+        for s in (first, second)
     ]
     dry_run = DryRun(App())
     for sessions, expected in ((ids[:1], ["file_read"]), (ids, ["file_read", "file_write"])):
