@@ -33,12 +33,43 @@ def parse(text, name="p.md"):
         "<!-- Generated.\nDo not edit. -->\n" + CLEAN,
         "# Do not edit.\n\n" + CLEAN,
         f"````chatagent\n{CLEAN}\n````\n",
+        f"<!-- Generated. -->\n~~~md\n{CLEAN}\n~~~",
+        CLEAN.replace("tools:", "\t\ntools:"),
         CLEAN.replace("[read, shell]", "read, shell"),
         CLEAN.replace("[read, shell]", "\n- read\n- shell"),
     ],
 )
 def test_the_way_a_file_is_saved_changes_nothing(saved):
     assert written_fields(parse(saved)) == written_fields(parse(CLEAN))
+
+
+@pytest.mark.parametrize(
+    ("path", "text"),
+    [
+        (".remit/profiles/a.toml", 'description = "d"\nname = "p"\ntools = ["read"]\n'),
+        (".remit/profiles/a.md", "---\ndescription: d\nname: p\ntools: [read]\n---\n"),
+        ("agents/a.yaml", "description: d\nname: p\ntools: [read]\n"),
+    ],
+)
+@pytest.mark.parametrize("line_end", ["\n", "\r"])
+@pytest.mark.parametrize(("above", "below"), [("", ""), ("\n```text\n", "```\n\n")])
+def test_a_profile_is_found_in_a_code_fence_and_with_any_line_ends(
+    workspace, path, text, line_end, above, below
+):
+    write(workspace / path, "").write_bytes((above + text + below).replace("\n", line_end).encode())
+    found = App().library.find("p")
+    assert written_fields(found) == {"name": "p", "description": "d", "tools": ("read",)}
+    line = (above + text).partition("tools")[0].count("\n") + 1
+    assert (found.warnings, found.origin.where("tools")) == ((), f"{workspace / path}:{line}")
+
+
+def test_yaml_has_the_values_of_version_1_2_or_is_refused():
+    fields = "commands: {deny: [?page, a:b, :x]}\n\t\nprivate_hosts: [::1]"
+    found = parse(profile_text("p", fields).replace("A test profile", "a\u2028b ?c"))
+    assert (found.commands.deny, found.private_hosts) == (("?page", "a:b", ":x"), ("::1",))
+    assert (found.description, found.warnings) == ("a\u2028b ?c", ())
+    with pytest.raises(ConfigError, match="Line 4 has the anchor &build:linux"):
+        parse(profile_text("p", "model: &build:linux one"))
 
 
 @pytest.mark.parametrize(

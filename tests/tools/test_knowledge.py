@@ -7,7 +7,7 @@ from remit import Profile, filesystem, knowledge, skills
 from remit.core.errors import ConfigError
 from remit.core.folders import default_folders
 from remit.tools.knowledge.documents import knowledge_tools
-from remit.tools.knowledge.folders import Shelf
+from remit.tools.knowledge.folders import ReadableFolder
 from remit.tools.knowledge.index import PASSAGE, passages
 from remit.tools.knowledge.skills import context, skill_index, skill_tools
 from tests.web.pdfs import pdf, text_page
@@ -54,8 +54,10 @@ async def test_only_what_changed_is_read_again(gate, shelf, monkeypatch):
         write(shelf / f"{name[:2]}.md", name)
     g = await gate(tools=knowledge_tools(shelf))
     assert await found(g, "apple") == ["ap.md"]
-    read, original = [], Shelf.text
-    monkeypatch.setattr(Shelf, "text", lambda s, name: read.append(name) or original(s, name))
+    read, original = [], ReadableFolder.text
+    monkeypatch.setattr(
+        ReadableFolder, "text", lambda s, name: read.append(name) or original(s, name)
+    )
     write(shelf / "ap.md", "cherries")
     (shelf / "pe.md").unlink()
     assert await found(g, "apple pear") == []
@@ -155,13 +157,13 @@ async def test_a_skill_is_listed_then_loaded_with_its_files(gate, shelf):
 
 async def test_the_users_skills_are_found_and_a_projects_are_not(gate, shelf, workspace):
     own = default_folders().config / "skills"
-    skill(own, "broken", "description: Use when: always")
+    skill(own, "broken", "name: broken")
     skill(workspace / ".agents/skills", "project")
     os.symlink(skill(shelf, "linked"), own / "linked")
     events = []
     g = await gate(tools=["skill_load"], emit=events.append)
     assert (await context(g.session)).splitlines()[1:] == ["- linked: Use for linked."]
-    assert "broken/SKILL.md:2: not valid YAML" in events[-1].text
+    assert "broken/SKILL.md: it needs a `description`" in events[-1].text
     assert (await g.invoke("skill_load", {"name": "linked"})).text == "How to do linked."
 
 

@@ -8,8 +8,7 @@ from msgspec import Struct
 from remit.core.errors import ConfigError
 from remit.profiles.fields import Origin
 from remit.profiles.profile import file_stem
-from remit.profiles.repair import MAX_KEYS, parse_lenient_yaml
-from remit.profiles.syntax import parse_toml, split_front_matter
+from remit.profiles.syntax import MAX_KEYS, parse_toml, split_front_matter, without_fence
 
 # In one folder, an earlier suffix wins.
 SUFFIXES = (".md", ".toml", ".yaml", ".yml")
@@ -56,22 +55,22 @@ class Document(Struct, frozen=True):
         return name if name and "/" not in name else stem or "agent"
 
 
-def parse_document(
-    text: str, path: Path, scope: str, trusted: bool, *, skim: bool = False
-) -> Document:
-    """`skim` is for a listing, which needs only the name and description."""
+def parse_document(text: str, path: Path, scope: str = "path", trusted: bool = True) -> Document:
     source, suffix = str(path), path.suffix.lower()
-    body = ""
+    text, body = without_fence(text), ""
     warnings: list[str] = []
-    if suffix == ".md":
-        front_matter, first_line, body = split_front_matter(text, source)
-        values, lines, warnings = parse_lenient_yaml(front_matter, source, first_line)
-    elif suffix == ".toml":
-        values, lines = parse_toml(text, source, skim=skim)
-    elif suffix in SUFFIXES:
-        values, lines, warnings = parse_lenient_yaml(text, source)
-    else:
+    if suffix not in SUFFIXES:
         raise ConfigError(f"{source}: a profile file ends in one of {', '.join(SUFFIXES)}.")
+    if suffix == ".toml":
+        values, lines = parse_toml(text, source)
+    else:
+        # The built-in profiles are TOML, so most runs need no YAML.
+        from remit.profiles.repair import parse_lenient_yaml
+
+        first_line = 1
+        if suffix == ".md":
+            text, first_line, body = split_front_matter(text, source)
+        values, lines, warnings = parse_lenient_yaml(text, source, first_line)
     if len(values) > MAX_KEYS:
         raise ConfigError(f"{source}: over the limit of {MAX_KEYS} keys.")
     return Document(path, suffix, values, body, Origin(source, lines, scope, trusted), warnings)

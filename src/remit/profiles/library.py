@@ -21,9 +21,11 @@ from remit.profiles.settings_files import SettingsFiles
 from remit.profiles.trust import Trust
 
 MAX_ANCESTORS = 32
-_NAME = re.compile(rb"""^(?:\xef\xbb\xbf)?name[ \t]*[:=][ \t]*["']?([^"'#\r\n]*)""", re.M)
+# After any line end, or after the last byte of a byte order mark.
+_LINE_START = rb"(?<![^\r\n\xbf])"
+_NAME = re.compile(_LINE_START + rb"""name[ \t]*[:=][ \t]*["']?([^"'#\r\n]*)""")
 # How a YAML file shows that it is meant as an agent's.
-AGENT_KEY = re.compile(rb"^(?:\xef\xbb\xbf)?(?:profile|instructions|extends|tools)\s*:", re.M)
+AGENT_KEY = re.compile(_LINE_START + rb"(?:profile|instructions|extends|tools)\s*:")
 type Match = tuple[Place, Path]
 
 
@@ -176,7 +178,7 @@ class Library:
                 return Entry(found.name, found.description, source, place.scope, trusted)
             # Translating the rules would double the time, and they are seldom an error.
             text = decode(content, source)
-            document = parse_document(text, path, place.scope, trusted, skim=True)
+            document = parse_document(text, path, place.scope, trusted)
         except ConfigError as error:
             return Entry(file_stem(source), "", source, place.scope, error=str(error))
         name = document.foreign_name(place.dialect)

@@ -8,10 +8,10 @@ from typing import Any
 
 from remit.core.errors import ConfigError
 from remit.profiles.fields import Fields
-from remit.profiles.syntax import Lines, Malformed, parse_yaml
+from remit.profiles.syntax import MAX_KEYS, Lines
 from remit.profiles.typos import RESTRICTING, letters, meant_field, one_slip_apart
+from remit.profiles.yaml_reader import Malformed, parse_yaml
 
-MAX_KEYS = 500
 # Characters.
 MAX_REPAIRED = 50_000
 _PROSE = ("description", "instructions", "system_prompt")
@@ -21,6 +21,7 @@ _KNOWN = {
     *_PROSE,
     *("color", "mode", "temperature", "steps", "skills", "memory", "effort", "target", "handoffs"),
     *("argument-hint", "mcpServers", "mcp-servers"),
+    *("license", "compatibility", "version", "when_to_use", "user-invocable"),
     *("capabilities", "tags", "keywords", "triggers", "metadata"),
 }
 _FOREIGN_LIMITS = ("permission", "permissionmode", "hooks", "isolation", "agents", "disable")
@@ -40,9 +41,12 @@ _STRAY = re.compile(
 
 
 def parse_lenient_yaml(
-    text: str, source: str, first_line: int = 1
+    text: str, source: str, first_line: int = 1, *, holds_limits: bool = True
 ) -> tuple[dict[str, Any], Lines, list[str]]:
-    """Return the values, their lines, and a warning if the text needed repair."""
+    """Return the values, their lines, and a warning if the text needed repair.
+
+    Text that holds no limits, such as a skill's, has none to lose, so any entry may be prose.
+    """
     if not text.isascii() and (found := _ODD_SPACE.search(text)):
         line = first_line + text.count("\n", 0, found.start())
         raise ConfigError(
@@ -59,7 +63,14 @@ def parse_lenient_yaml(
     for key, number, entry in entries:
         if key in values and _is_limit(key):
             raise ConfigError(f"{source}:{number}: `{key}` is written twice.")
-        value, own_lines = _read_entry(key, entry, source, number)
+        try:
+            value, own_lines = _read_entry(key, entry, source, number)
+        except Malformed:
+            if holds_limits:
+                if _is_limit(key) or _VERDICT.match(entry):
+                    raise
+                _check_is_prose(key, entry, source, number)
+            value, own_lines = _as_text(entry), {key: number}
         values.setdefault(key, value)
         lines = own_lines | lines
     return values, lines, [warning]
@@ -86,7 +97,7 @@ def _cut_at_keys(text: str, first_line: int) -> list[tuple[str, int, str]]:
 
 
 def _read_entry(key: str, entry: str, source: str, number: int) -> tuple[Any, Lines]:
-    problem = ConfigError(f"{source}:{number}: not valid YAML: `{key}` has no clear value.")
+    problem = Malformed(f"{source}:{number}: not valid YAML: `{key}` has no clear value.")
     for attempt in dict.fromkeys((entry, _BARE_STAR.sub('"*"', entry))):
         try:
             values, lines = parse_yaml(attempt, source, number)
@@ -95,12 +106,10 @@ def _read_entry(key: str, entry: str, source: str, number: int) -> tuple[Any, Li
         else:
             if list(values) == [key]:
                 return values[key], lines
-    if _is_limit(key) or _VERDICT.match(entry):
-        raise problem
-    return _as_text(key, entry, source, number), {key: number}
+    raise problem
 
 
-def _as_text(key: str, entry: str, source: str, first_line: int) -> str:
+def _check_is_prose(key: str, entry: str, source: str, first_line: int) -> None:
     head, *rest = entry.partition(":")[2].rstrip().split("\n")
     lines = [f"…{head}", *rest]
     for offset, line in enumerate(lines):
@@ -112,6 +121,10 @@ def _as_text(key: str, entry: str, source: str, first_line: int) -> str:
             )
         if offset and key in _KNOWN and key not in _PROSE and line[:1] not in " \t#":
             raise ConfigError(f"{where}: not valid YAML: expected `key: value`.")
+
+
+def _as_text(entry: str) -> str:
+    head, *rest = entry.partition(":")[2].rstrip().split("\n")
     head = head.strip()
     parts = rest if re.fullmatch(r"[|>][+-]?", head) else [head, *rest]
     text = "\n".join(part.strip() for part in parts).strip()

@@ -1,32 +1,21 @@
-"""YAML, TOML and JSON, read into plain values together with the line of each key."""
+"""Front matter, and TOML and JSON as plain values together with the line of each key."""
 
 import re
-from collections.abc import Iterator
 from typing import Any
 
 from remit.core.errors import ConfigError
 
 type Lines = dict[str, int]
 MAX_DEPTH = 20
-MAX_VALUES = 20_000
+MAX_KEYS = 500
 # Characters, with the keys above it. Each line's label repeats them.
 MAX_KEY = 1000
-_WORDS: dict[str, bool | None] = {
-    **dict.fromkeys(("true", "yes", "on"), True),
-    **dict.fromkeys(("false", "no", "off"), False),
-    **dict.fromkeys(("", "~", "null"), None),
-}
-# Generators put comments above the front matter, and chat windows put a code fence around the file.
-_PREAMBLE = re.compile(
-    r"(?:\s|#[^\n]*|<!--.*?-->)*+(?:(`{3,}+)[\w-]*[ \t]*\n\s*)?"
-    r"(?=---[ \t]*\n(?:name|description|tools|model|mode):)",
-    re.S,
-)
+# Generators put comments at the top, and chat windows put a code fence around the file.
+_COMMENTS = r"(?:\s|#[^\n]*|<!--.*?-->)*+"
+_FENCE = re.compile(_COMMENTS + r"(`{3,}+|~{3,}+)[^\n`]*\n", re.S)
+_PREAMBLE = re.compile(_COMMENTS + r"(?=---[ \t]*\n(?:name|description|tools|model|mode):)", re.S)
 _FRONT_MATTER = re.compile(r"---[ \t]*\n(.*?)^---[ \t]*$\n?", re.S | re.M)
-_NUMBER = re.compile(r"-?[0-9]{1,18}")
 _LONG_STRING = re.compile(r'"{3}[^"]*(?:"(?!"")[^"]*)*(?:"{3}|$)' r"|'{3}.*?(?:'{3}|$)", re.S)
-# With no escape in it, so that the parser would find its end at the same place.
-_PLAIN_PROMPT = re.compile(r'(?<=^developer_instructions = """)(?:[^"\\]++|"(?!""))*+(?=""")', re.M)
 _HEADER = re.compile(r"\s*\[\[?([\w-][^\],]{0,200})\]")
 _ASSIGNMENT = re.compile(r"""\s*([\w.-]{1,200}|"[^"]{1,200}")\s*=""")
 _JSON_STRING = r'"(?:[^"\\\n]|\\.)*+"?'
@@ -36,8 +25,13 @@ _JSON_TOKEN = re.compile(rf"({_JSON_STRING})(\s*+:)?|[{{}}\[\]\n]")
 _QUOTED = re.compile("\"([^\"]+)\"|'([^']+)'")
 
 
-class Malformed(ConfigError):
-    """Text that is not YAML, as opposed to YAML that is past a limit."""
+def without_fence(text: str) -> str:
+    """Take away a code fence around the whole text. Every line keeps its number."""
+    if not (found := _FENCE.match(text)):
+        return text
+    inside, _, last = text[found.end() :].rstrip().rpartition("\n")
+    is_closed = last.strip() == found[1]
+    return "\n" * found[0].count("\n") + (f"{inside}\n" if is_closed else text[found.end() :])
 
 
 def split_front_matter(text: str, source: str) -> tuple[str, int, str]:
@@ -48,134 +42,19 @@ def split_front_matter(text: str, source: str) -> tuple[str, int, str]:
         opened = text.startswith("---", start)
         problem = "is never closed by a `---` line" if opened else "is missing; start with `---`"
         raise ConfigError(f"{source}:{text.count(chr(10), 0, start) + 1}: front matter {problem}.")
-    body = text[found.end() :]
-    if preamble and preamble[1]:
-        body = body.rstrip().removesuffix(preamble[1])
-    return found[1], text.count("\n", 0, found.start(1)) + 1, body
+    return found[1], text.count("\n", 0, found.start(1)) + 1, text[found.end() :]
 
 
-def parse_yaml(text: str, source: str, first_line: int = 1) -> tuple[dict[str, Any], Lines]:
-    import yaml
-
-    reader = _YamlReader(iter(yaml.CSafeLoader(text).get_event, None), source, first_line)
-    try:
-        values = reader.document()
-    except yaml.MarkedYAMLError as error:
-        mark = error.problem_mark or error.context_mark
-        line = first_line + min(mark.line if mark else 0, max(text.count("\n") - 1, 0))
-        cause = " ".join(filter(None, (error.context, error.problem)))
-        if "nesting depth" in cause:
-            raise ConfigError(f"{source}:{line}: over {MAX_DEPTH} levels deep.") from None
-        raise Malformed(f"{source}:{line}: not valid YAML: {cause}.") from None
-    except yaml.YAMLError as error:
-        cause = str(error).partition("\n")[0]
-        line = first_line + text.encode().count(b"\n", 0, getattr(error, "position", 0))
-        raise ConfigError(f"{source}:{line}: not valid YAML: {cause}.") from None
-    if not isinstance(values, dict):
-        raise Malformed(f"{source}:{first_line}: expected `key: value` lines.")
-    return values, reader.lines
-
-
-class _YamlReader:
-    """Builds values from the parser's events. PyYAML's own loader keeps no lines, lets a repeated
-    key replace the first, and has no limit on aliases or depth."""
-
-    def __init__(self, events: Iterator[Any], source: str, first_line: int) -> None:
-        self.lines: Lines = {}
-        self._events = events
-        self._source = source
-        self._first_line = first_line
-        self._anchors: dict[str, tuple[Any, int]] = {}
-        self._count = 0
-
-    def document(self) -> Any:
-        next(self._events)
-        if _kind(next(self._events)) == "StreamEnd":
-            return {}
-        value = self._value(next(self._events), "", 0)
-        next(self._events)
-        if _kind(event := next(self._events)) != "StreamEnd":
-            raise self._error(event, "a second YAML document starts here")
-        return value
-
-    def _value(self, event: Any, key: str, depth: int) -> Any:
-        kind, before = _kind(event), self._count
-        self._count += self._anchors.get(event.anchor, (None, 1))[1] if kind == "Alias" else 1
-        if depth > MAX_DEPTH or self._count > MAX_VALUES:
-            limits = f"over {MAX_DEPTH} levels deep or {MAX_VALUES:,} values"
-            raise ConfigError(f"{self._source}:{self._line(event)}: {limits}.")
-        if kind == "Alias":
-            if event.anchor not in self._anchors:
-                raise self._error(event, f"put `*{event.anchor}` in quotes; it names no anchor")
-            return self._anchors[event.anchor][0]
-        if event.tag:
-            raise self._error(event, f"put `{event.tag}` in quotes; a bare `!` starts a YAML tag")
-        value: Any
-        if kind == "Scalar":
-            value = _scalar(event)
-        elif kind == "SequenceStart":
-            value = self._sequence(key, depth)
-        else:
-            value = self._mapping(key, depth)
-        if event.anchor:
-            self._anchors[event.anchor] = (value, self._count - before)
-        return value
-
-    def _sequence(self, key: str, depth: int) -> list[Any]:
-        items = []
-        while _kind(event := next(self._events)) != "SequenceEnd":
-            items.append(item := self._value(event, key, depth + 1))
-            label = item if isinstance(item, str) else len(items)
-            self.lines.setdefault(f"{key}/{label}", self._line(event))
-        return items
-
-    def _mapping(self, key: str, depth: int) -> dict[str, Any]:
-        values: dict[str, Any] = {}
-        while _kind(event := next(self._events)) != "MappingEnd":
-            if _kind(event) != "Scalar":
-                raise self._error(event, "a key must be plain text")
-            if event.value in values:
-                raise self._error(event, f"`{event.value}` is written twice")
-            inner = f"{key}.{event.value}" if key else event.value
-            if len(inner) > MAX_KEY:
-                where = f"{self._source}:{self._line(event)}"
-                raise ConfigError(f"{where}: a key is over {MAX_KEY:,} characters.")
-            self.lines[inner] = self._line(event)
-            values[event.value] = self._value(next(self._events), inner, depth + 1)
-        return values
-
-    def _line(self, event: Any) -> int:
-        return self._first_line + int(event.start_mark.line)
-
-    def _error(self, event: Any, problem: str) -> ConfigError:
-        return Malformed(f"{self._source}:{self._line(event)}: {problem}.")
-
-
-def _kind(event: Any) -> str:
-    return type(event).__name__.removesuffix("Event")
-
-
-def _scalar(event: Any) -> Any:
-    if event.style:
-        return event.value
-    if _NUMBER.fullmatch(event.value):
-        return int(event.value)
-    return _WORDS.get(event.value.lower(), event.value)
-
-
-def parse_toml(text: str, source: str, *, skim: bool = False) -> tuple[dict[str, Any], Lines]:
-    """To skim is to do without the lines and a Codex prompt, which take most of the time."""
-    import tomllib
+def parse_toml(text: str, source: str) -> tuple[dict[str, Any], Lines]:
+    # Ten times as fast as tomllib, which matters when a listing reads a thousand long prompts.
+    import rtoml
 
     try:
-        values = tomllib.loads(_PLAIN_PROMPT.sub(_only_breaks, text, 1) if skim else text)
-    except RecursionError:
-        raise ConfigError(f"{source}:1: nested too deeply.") from None
-    except ValueError as error:
-        cause, _, place = str(error).partition(" (at ")
-        line = found[1] if (found := re.match(r"line (\d+)", place)) else text.count("\n") or 1
+        return rtoml.loads(text), _toml_lines(text)
+    except rtoml.TomlParsingError as error:
+        cause, _, place = str(error).partition(" at line ")
+        line = place.partition(" ")[0] or 1
         raise ConfigError(f"{source}:{line}: not valid TOML: {cause}.") from None
-    return values, {} if skim else _toml_lines(text)
 
 
 def _toml_lines(text: str) -> Lines:

@@ -15,7 +15,7 @@ from remit.profiles.files import decode, read_config_file
 from remit.profiles.places import TESTS_SUFFIXES
 from remit.profiles.profile import Profile, file_stem
 from remit.profiles.selection import Names, select, suggestion
-from remit.profiles.syntax import parse_yaml
+from remit.profiles.yaml_reader import parse_yaml
 from remit.review.dry_run import DryRun
 
 Verdict = Literal["may_call", "asks", "is_refused"]

@@ -9,7 +9,7 @@ from remit.core.errors import ConfigError, Refusal, ToolError, did_you_mean
 from remit.core.settings import Settings
 from remit.core.tool import Tool, ToolResult, tool
 from remit.core.words import excerpt, query_terms
-from remit.tools.knowledge.folders import FolderList, Shelf, absolute
+from remit.tools.knowledge.folders import FolderList, ReadableFolder, absolute
 from remit.tools.rows import NOT_UTF8
 from remit.tools.web.paging import part, part_size
 
@@ -28,9 +28,9 @@ def knowledge_tools(folders: FolderList) -> list[Tool]:
     return _tools(lambda context: paths, None)
 
 
-def _shelves(context: CallContext, folders: list[Path]) -> dict[str, Shelf]:
+def _open(context: CallContext, folders: list[Path]) -> dict[str, ReadableFolder]:
     """Open the folders that the agent may read, keyed by the start of their documents' names."""
-    shelves, refusals = {}, []
+    by_prefix, refusals = {}, []
     names = [folder.name for folder in folders]
     for place, folder in enumerate(folders):
         if not folder.is_dir():
@@ -38,20 +38,20 @@ def _shelves(context: CallContext, folders: list[Path]) -> dict[str, Shelf]:
         earlier = names[:place].count(folder.name)
         prefix = f"{folder.name}~{earlier + 1}/" if earlier else f"{folder.name}/"
         try:
-            shelves[prefix if len(folders) > 1 else ""] = Shelf(context.grant, folder)
+            by_prefix[prefix if len(folders) > 1 else ""] = ReadableFolder(context.grant, folder)
         except Refusal as refusal:
             refusals.append(refusal)
-    if not shelves:
+    if not by_prefix:
         raise refusals[0]
-    return shelves
+    return by_prefix
 
 
-def _list(shelves: dict[str, Shelf], folder: str, offset: int) -> ToolResult:
+def _list(by_prefix: dict[str, ReadableFolder], folder: str, offset: int) -> ToolResult:
     within = "" if folder.strip("/") in ("", ".") else folder.strip("/") + "/"
     found = [
         (prefix + name, file.size)
-        for prefix, shelf in shelves.items()
-        for name, file in shelf.files()
+        for prefix, source in by_prefix.items()
+        for name, file in source.files()
         if (prefix + name).startswith(within)
     ]
     page = found[offset : offset + PAGE]
@@ -62,19 +62,21 @@ def _list(shelves: dict[str, Shelf], folder: str, offset: int) -> ToolResult:
     return ToolResult("\n".join(rows) or "[No documents.]", details)
 
 
-def _search(context: CallContext, shelves: dict[str, Shelf], query: str, limit: int) -> ToolResult:
+def _search(
+    context: CallContext, by_prefix: dict[str, ReadableFolder], query: str, limit: int
+) -> ToolResult:
     from remit.tools.knowledge.index import Document, open_index
 
     if not (wanted := query_terms(query)):
         raise ToolError("query holds no word to search for.")
     documents = {
-        prefix + name: Document(shelf, name, file)
-        for prefix, shelf in shelves.items()
-        for name, file in shelf.files()
+        prefix + name: Document(source, name, file)
+        for prefix, source in by_prefix.items()
+        for name, file in source.files()
     }
     # The index holds the documents' text, so it lives in the folder that agents cannot read.
     home = context.settings.folders.data / "knowledge"
-    with open_index(home, [shelf.root for shelf in shelves.values()]) as index:
+    with open_index(home, [source.root for source in by_prefix.values()]) as index:
         left = index.update(documents)
         hits = index.search(wanted, limit)
     rows = [f"{h.document} (offset={h.offset})\n{excerpt(h.text, wanted, 600)}" for h in hits]
@@ -91,12 +93,12 @@ def _gaps(index: Index, left: int) -> list[str]:
     return notes
 
 
-def _read(shelves: dict[str, Shelf], path: str) -> str:
-    for prefix, shelf in shelves.items():
+def _read(by_prefix: dict[str, ReadableFolder], path: str) -> str:
+    for prefix, source in by_prefix.items():
         if path.startswith(prefix):
-            return shelf.text(path.removeprefix(prefix), prefix)
-    hint = did_you_mean(path, (prefix + path for prefix in shelves))
-    raise ToolError(f"A document's path starts with one of: {', '.join(shelves)}.{hint}")
+            return source.text(path.removeprefix(prefix), prefix)
+    hint = did_you_mean(path, (prefix + path for prefix in by_prefix))
+    raise ToolError(f"A document's path starts with one of: {', '.join(by_prefix)}.{hint}")
 
 
 def _tools(
@@ -105,18 +107,18 @@ def _tools(
     @tool(effects={"read"}, missing=missing)
     def kb_list(context: CallContext, folder: str = "", offset: int = 0) -> ToolResult:
         """List the knowledge base's documents, with sizes in bytes."""
-        return _list(_shelves(context, folders(context)), folder, max(offset, 0))
+        return _list(_open(context, folders(context)), folder, max(offset, 0))
 
     @tool(effects={"read"}, missing=missing)
     def kb_search(context: CallContext, query: str, limit: int = 5) -> ToolResult:
         """Search the knowledge base by words, for the best passages."""
-        shelves = _shelves(context, folders(context))
-        return _search(context, shelves, query, max(1, min(limit, MAX_HITS)))
+        by_prefix = _open(context, folders(context))
+        return _search(context, by_prefix, query, max(1, min(limit, MAX_HITS)))
 
     @tool(effects={"read"}, missing=missing)
     def kb_read(context: CallContext, path: str, offset: int = 0) -> str:
         """Read a knowledge base document, from a character offset."""
-        text = _read(_shelves(context, folders(context)), path)
+        text = _read(_open(context, folders(context)), path)
         shown = part(text, max(offset, 0), part_size(context, ""), "kb_read")
         return f"{NOT_UTF8}\n{shown}" if "\ufffd" in shown else shown or "[It is empty.]"
 

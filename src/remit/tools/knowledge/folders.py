@@ -39,11 +39,12 @@ class _Reader(CallContext):
         return self._grant
 
 
-class Shelf:
-    """One folder. Making it raises `Refusal` if the grant keeps the agent out."""
+class ReadableFolder:
+    """One folder, or one file. Making it raises `Refusal` if the grant keeps the agent out."""
 
     def __init__(self, grant: Grant, folder: Path) -> None:
-        # A project or an agent can put a link anywhere in the workspace, so none there is believed.
+        # A project or an agent can put a link anywhere in the workspace, so a folder there gets
+        # no more access than the grant gives.
         if any(Path(os.path.realpath(p)).is_relative_to(grant.workspace) for p in folder.parents):
             _Reader(grant).readable(folder)
         self.root = Path(os.path.realpath(folder))
@@ -53,14 +54,14 @@ class Shelf:
         self._reader.readable(self.root)
 
     def files(self) -> Iterator[tuple[str, Entry]]:
-        """Yield each file's name on the shelf, but not dot-files or what git ignores."""
+        """Yield each file's name in the folder, but not dot-files or what git ignores."""
         skipped = len(os.path.join(self.root, ""))
         for entry in walk(self._reader, self.root):
             if not _is_dotted(name := entry.path[skipped:]):
                 yield name, entry
 
     def text(self, name: str, prefix: str = "") -> str:
-        """`prefix` is what the caller puts before the names on this shelf."""
+        """`prefix` is what the caller puts before the names in this folder."""
         real = self._reader.readable(self.root / name)
         if status(real) is None:
             hint = did_you_mean(prefix + name, [prefix + other for other, _ in self.files()])
@@ -77,7 +78,7 @@ class Shelf:
             data += file.read(MAX_BYTES)
         if media_type:
             return _converted(name, media_type, data)
-        return data.decode("utf-8-sig", "replace").replace("\r\n", "\n")
+        return data.decode("utf-8-sig", "replace").replace("\r\n", "\n").replace("\r", "\n")
 
 
 def _is_dotted(name: str) -> bool:

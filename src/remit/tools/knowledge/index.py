@@ -12,7 +12,7 @@ from typing import NamedTuple
 from remit.core.errors import ToolError
 from remit.core.words import fts5_query, terms
 from remit.tools.files.fileio import Entry
-from remit.tools.knowledge.folders import Shelf
+from remit.tools.knowledge.folders import ReadableFolder
 
 PASSAGE = 1200
 INDEX_SECONDS = 60.0
@@ -30,7 +30,7 @@ _SCHEMA = """
 
 
 class Document(NamedTuple):
-    shelf: Shelf
+    source: ReadableFolder
     name: str
     file: Entry
 
@@ -100,7 +100,7 @@ class Index:
             while changed and size < _BATCH_BYTES and time.monotonic() < deadline:
                 name = changed.pop()
                 try:
-                    batch[name] = documents[name].shelf.text(documents[name].name)
+                    batch[name] = documents[name].source.text(documents[name].name)
                     size += documents[name].file.size
                 except (ToolError, OSError) as error:
                     self.problems[name] = str(error)
