@@ -63,6 +63,18 @@ def test_a_profile_is_found_in_a_code_fence_and_with_any_line_ends(
     assert (found.warnings, found.origin.where("tools")) == ((), f"{workspace / path}:{line}")
 
 
+@pytest.mark.parametrize(
+    ("name", "text", "cause"),
+    [
+        ("p.toml", 'name = "p"\ndescription =\xa0"d"', ":2: .*no-break"),
+        ("p.yaml", "name: p\nbehavior:\n\tread_only: true\n", ":3: .*not tabs"),
+    ],
+)
+def test_a_character_that_cannot_be_seen_is_named(name, text, cause):
+    with pytest.raises(ConfigError, match=cause):
+        parse(text, name)
+
+
 def test_yaml_has_the_values_of_version_1_2_or_is_refused():
     fields = "commands: {deny: [?page, a:b, :x]}\n\t\nprivate_hosts: [::1]"
     found = parse(profile_text("p", fields).replace("A test profile", "a\u2028b ?c"))

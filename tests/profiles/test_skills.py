@@ -18,6 +18,7 @@ def skill(folder, description="Bottle it."):
     [
         ("Bottle it. Use when: ripe", "Bottle it. Use when: ripe"),
         ("Bottle it.\nUse when the fruit\nis ripe.", "Bottle it. Use when the fruit is ripe."),
+        ("Bottle\xa0it.\nlicense:\xa0MIT", "Bottle it."),
         ("Bottle it, and\nread the label", "Bottle it, and read the label"),
         ("Use when: ripe\nallowed-tools: Bash(git add: *) Read", "Use when: ripe"),
         ("Use when: ripe\nlicense: MIT\ncompatibility: Needs jars", "Use when: ripe"),

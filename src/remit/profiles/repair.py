@@ -47,6 +47,8 @@ def parse_lenient_yaml(
 
     Text that holds no limits, such as a skill's, has none to lose, so any entry may be prose.
     """
+    if not holds_limits:
+        text = text.replace("\xa0", " ")
     if not text.isascii() and (found := _ODD_SPACE.search(text)):
         line = first_line + text.count("\n", 0, found.start())
         raise ConfigError(

@@ -53,7 +53,9 @@ def parse_toml(text: str, source: str) -> tuple[dict[str, Any], Lines]:
         return rtoml.loads(text), _toml_lines(text)
     except rtoml.TomlParsingError as error:
         cause, _, place = str(error).partition(" at line ")
-        line = place.partition(" ")[0] or 1
+        line = int(place.partition(" ")[0] or 1)
+        if re.match(r"[\w .=\[\]-]*[\xa0\u3000]", "".join(text.split("\n")[line - 1 : line])):
+            cause = "a no-break or wide space is no space to TOML; retype it"
         raise ConfigError(f"{source}:{line}: not valid TOML: {cause}.") from None
 
 

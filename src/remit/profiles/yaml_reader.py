@@ -37,6 +37,8 @@ def parse_yaml(text: str, source: str, first_line: int = 1) -> tuple[dict[str, A
         mark = error.problem_mark or error.context_mark
         line = max(min(mark.line + 1 if mark else 0, text.count("\n")), first_line)
         cause = " ".join(filter(None, (error.context, error.problem)))
+        if mark and text[mark.index : mark.index + 1] == "\t":
+            cause = "indent with spaces, not tabs"
         if "nesting depth" in cause:
             raise ConfigError(f"{source}:{line}: over {MAX_DEPTH} levels deep.") from None
         raise Malformed(f"{source}:{line}: not valid YAML: {cause}.") from None

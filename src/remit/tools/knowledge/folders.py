@@ -63,6 +63,7 @@ class ReadableFolder:
     def text(self, name: str, prefix: str = "") -> str:
         """`prefix` is what the caller puts before the names in this folder."""
         real = self._reader.readable(self.root / name)
+        name = name or self.root.name
         if status(real) is None:
             hint = did_you_mean(prefix + name, [prefix + other for other, _ in self.files()])
             raise ToolError(f"{prefix}{name} does not exist.{hint}")
