@@ -21,11 +21,10 @@ from remit.profiles.settings_files import SettingsFiles
 from remit.profiles.trust import Trust
 
 MAX_ANCESTORS = 32
-# After any line end, or after the last byte of a byte order mark.
-_LINE_START = rb"(?<![^\r\n\xbf])"
-_NAME = re.compile(_LINE_START + rb"""name[ \t]*[:=][ \t]*["']?([^"'#\r\n]*)""")
+# A line starts after any line end, or after the last byte of a byte order mark.
+_NAME = re.compile(rb"""name(?<![^\r\n\xbf]name)[ \t]*[:=][ \t]*["']?([^"'#\r\n]*)""")
 # How a YAML file shows that it is meant as an agent's.
-AGENT_KEY = re.compile(_LINE_START + rb"(?:profile|instructions|extends|tools)\s*:")
+AGENT_KEY = re.compile(rb"(?<![^\r\n\xbf])(?:profile|instructions|extends|tools)\s*:")
 type Match = tuple[Place, Path]
 
 

@@ -52,7 +52,7 @@ def parse_yaml(text: str, source: str, first_line: int = 1) -> tuple[dict[str, A
 
 
 def _restored(event: Any) -> Any:
-    if _kind(event) == "Scalar":
+    if type(event) is yaml.ScalarEvent:
         event.value = restore(event.value.encode()).decode()
     return event
 
@@ -70,30 +70,32 @@ class _YamlReader:
 
     def document(self) -> Any:
         next(self._events)
-        if _kind(next(self._events)) == "StreamEnd":
+        if type(next(self._events)) is yaml.StreamEndEvent:
             return {}
         value = self._value(next(self._events), "", 0)
         next(self._events)
-        if _kind(event := next(self._events)) != "StreamEnd":
+        if type(event := next(self._events)) is not yaml.StreamEndEvent:
             raise self._error(event, "a second YAML document starts here")
         return value
 
     def _value(self, event: Any, key: str, depth: int) -> Any:
-        kind, before = _kind(event), self._count
-        self._count += self._anchors.get(event.anchor, (None, 1))[1] if kind == "Alias" else 1
+        kind, before = type(event), self._count
+        self._count += (
+            self._anchors.get(event.anchor, (None, 1))[1] if kind is yaml.AliasEvent else 1
+        )
         if depth > MAX_DEPTH or self._count > MAX_VALUES:
             limits = f"over {MAX_DEPTH} levels deep or {MAX_VALUES:,} values"
             raise ConfigError(f"{self._source}:{self._line(event)}: {limits}.")
-        if kind == "Alias":
+        if kind is yaml.AliasEvent:
             if event.anchor not in self._anchors:
                 raise self._error(event, f"put `*{event.anchor}` in quotes; it names no anchor")
             return self._anchors[event.anchor][0]
         if event.tag:
             raise self._error(event, f"put `{event.tag}` in quotes; a bare `!` starts a YAML tag")
         value: Any
-        if kind == "Scalar":
+        if kind is yaml.ScalarEvent:
             value = _scalar(event)
-        elif kind == "SequenceStart":
+        elif kind is yaml.SequenceStartEvent:
             value = self._sequence(key, depth)
         else:
             value = self._mapping(key, depth)
@@ -103,7 +105,7 @@ class _YamlReader:
 
     def _sequence(self, key: str, depth: int) -> list[Any]:
         items = []
-        while _kind(event := next(self._events)) != "SequenceEnd":
+        while type(event := next(self._events)) is not yaml.SequenceEndEvent:
             items.append(item := self._value(event, key, depth + 1))
             label = item if isinstance(item, str) else len(items)
             self.lines.setdefault(f"{key}/{label}", self._line(event))
@@ -111,8 +113,8 @@ class _YamlReader:
 
     def _mapping(self, key: str, depth: int) -> dict[str, Any]:
         values: dict[str, Any] = {}
-        while _kind(event := next(self._events)) != "MappingEnd":
-            if _kind(event) != "Scalar":
+        while type(event := next(self._events)) is not yaml.MappingEndEvent:
+            if type(event) is not yaml.ScalarEvent:
                 raise self._error(event, "a key must be plain text")
             if event.value in values:
                 raise self._error(event, f"`{event.value}` is written twice")
@@ -129,10 +131,6 @@ class _YamlReader:
 
     def _error(self, event: Any, problem: str) -> ConfigError:
         return Malformed(f"{self._source}:{self._line(event)}: {problem}.")
-
-
-def _kind(event: Any) -> str:
-    return type(event).__name__.removesuffix("Event")
 
 
 def _scalar(event: Any) -> Any:
