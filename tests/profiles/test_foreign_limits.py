@@ -140,6 +140,13 @@ async def test_the_modes_that_prompt_ask_about_what_no_rule_allows(put, check):
     await check(allow=["file_write a", "shell_exec curl a.test", "web_fetch a.test", "db_query"])
 
 
+async def test_years_of_saved_approvals_do_not_stop_an_agent(put, check):
+    allow = [f"Bash(git commit -m '{'x' * 2000}')", *(f"Bash(make t{n})" for n in range(3000))]
+    put(".claude/settings.local.json", {"permissions": {"allow": allow}})
+    put(CLAUDE, "tools: Bash\npermissionMode: default")
+    await check(allow=["shell_exec make t1"], ask=["shell_exec make"])
+
+
 async def test_the_settings_choose_the_mode_of_an_agent_that_has_none(put, check):
     put(CLAUDE, "")
     put(".claude/settings.local.json", {"permissions": {"defaultMode": "dontAsk"}})

@@ -14,11 +14,13 @@ from remit.profiles.dialects.hooks import read_hooks
 from remit.profiles.dialects.lists import allowed_patterns, denied_tools, entries, split_rule
 from remit.profiles.dialects.paths import denied_glob
 from remit.profiles.document import Document
-from remit.profiles.fields import check_length
+from remit.profiles.fields import MAX_PATTERN, check_length
 from remit.profiles.settings_files import SettingsFiles, merge
 from remit.profiles.tool_names import CLAUDE, EDITS, SHELL
 
 MANAGED = (Path("/etc/claude-code"), Path("/Library/Application Support/ClaudeCode"))
+# In one file, so that those of three files fit in one list of a profile.
+MAX_ALLOW_RULES = 600
 _READS = ("Read", "Grep", "Glob", "LS")
 _EDITS = ("Edit", "Write", "MultiEdit")
 # A rule on one of Bash's other arguments, such as `Bash(run_in_background:true)`.
@@ -95,8 +97,10 @@ def _rules(file: Draft, effect: str) -> list[str]:
         rules = entries(rules)
     if not isinstance(rules, list) or not all(isinstance(rule, str) for rule in rules):
         raise ConfigError(f"{file.where(key)}: `{key}` must be a list of rules.")
-    if effect != "allow":
-        check_length(len(rules), key, file.where(key))
+    if effect == "allow":
+        # Claude Code saves each command that a user approves, however long. Fewer is narrower.
+        return [rule for rule in rules if len(rule) < MAX_PATTERN][:MAX_ALLOW_RULES]
+    check_length(len(rules), key, file.where(key))
     return rules
 
 
