@@ -13,6 +13,8 @@ import uvicorn
 from mcp import Client, StdioServerParameters
 from mcp.client.streamable_http import streamable_http_client
 
+from remit.app import App
+from remit.gateway.http import HttpGateway
 from remit.gateway.listener import bind
 
 TOY = Path(__file__).with_name("toy_server.py")
@@ -109,3 +111,18 @@ async def serving(app, listener=None):
     finally:
         server.should_exit = True
         await task
+
+
+@asynccontextmanager
+async def mounted(workspace, *profiles, configs=(), **options):
+    """Mount the gateway as a host does: the path names the profile and the token the user."""
+    by_path = {f"/mcp/{profile.name}": profile for profile in profiles}
+    async with App(workspace, mcp_configs=configs) as app:
+        gateway = HttpGateway(app, **options)
+
+        async def host(scope, receive, send):
+            user = dict(scope["headers"])[b"authorization"].decode().removeprefix("Bearer ")
+            await gateway.handle(scope, receive, send, profile=by_path[scope["path"]], user=user)
+
+        async with serving(host) as url, gateway.run():
+            yield f"{url}/mcp"

@@ -142,3 +142,18 @@ async def test_version_1_of_the_sdk_is_not_taken_for_the_extra(upstream, configu
     monkeypatch.setitem(sys.modules, "mcp_types", None)
     with pytest.raises(ConfigError, match="needs the `mcp` extra"):
         await upstream(configure(a={"command": "x"})).tools("a")
+
+
+@pytest.mark.parametrize(
+    ("keys", "transport"),
+    [
+        ({"transport": "sse"}, "sse"),
+        ({"transport": {"type": "sse"}}, "sse"),
+        ({"transportType": "SSE"}, "sse"),
+        ({"transport": "streamable_http"}, "http"),
+        ({"type": "streamableHttp"}, "http"),
+    ],
+)
+def test_other_clients_names_for_the_transport_are_read(upstream, configure, keys, transport):
+    servers = upstream(configure(a={"url": "http://127.0.0.1/a", **keys}))
+    assert servers.server("a").config.type == transport

@@ -5,20 +5,17 @@ import json
 import signal
 import subprocess
 import tomllib
-from contextlib import asynccontextmanager
 
 import httpx2
 import pytest
 from mcp import MCPError, types
 
 from remit import Profile, tool
-from remit.app import App
 from remit.context.session import CallContext
 from remit.core.errors import ConfigError
 from remit.core.tool import ToolResult
 from remit.gateway.bearer import bearer_token
 from remit.gateway.clients import config_entry
-from remit.gateway.http import HttpGateway
 from remit.mcp_client.config import parse_server, read_entries
 from tests.mcp.helpers import (
     REMIT,
@@ -28,7 +25,7 @@ from tests.mcp.helpers import (
     http_gateway,
     is_running,
     logged,
-    serving,
+    mounted,
     stdio_client,
     toy,
     until,
@@ -42,21 +39,6 @@ HELLO = {
     "capabilities": {},
     "clientInfo": {"name": "test", "version": "1"},
 }
-
-
-@asynccontextmanager
-async def mounted(workspace, *profiles, **options):
-    """Mount the gateway as a host does: the path names the profile and the token the user."""
-    by_path = {f"/mcp/{profile.name}": profile for profile in profiles}
-    async with App(workspace) as app:
-        gateway = HttpGateway(app, **options)
-
-        async def host(scope, receive, send):
-            user = dict(scope["headers"])[b"authorization"].decode().removeprefix("Bearer ")
-            await gateway.handle(scope, receive, send, profile=by_path[scope["path"]], user=user)
-
-        async with serving(host) as url, gateway.run():
-            yield f"{url}/mcp"
 
 
 def profile_of(*tools, name="p", **fields):
@@ -382,3 +364,20 @@ def test_servers_reports_each_servers_state(cli, configure):
     working, absent = json.loads(done.stdout)
     assert "mcp::toy::echo" in working["tools"] and "could not start" in absent["error"]
     assert done.returncode == 1
+
+
+@both_protocols
+async def test_the_client_is_told_of_a_server_that_did_not_start(
+    workspace, configure, tmp_path, mode
+):
+    config = configure(toy=toy(TOY_FILE=str(absent := tmp_path / "tools.json")))
+    profiles = profile_of("mcp::*"), profile_of("mcp::*", whoami, name="q")
+    async with mounted(workspace, *profiles, configs=[config]) as url:
+        async with http_client(f"{url}/q", mode=mode) as client:
+            assert "'toy' exited with status 1" in client.instructions
+            assert len((await client.list_tools()).tools) == 1
+        async with http_client(f"{url}/p", mode=mode) as client:
+            with pytest.raises(MCPError, match="'toy' exited with status 1"):
+                await client.list_tools()
+            absent.write_text("[]")
+            assert len((await client.list_tools()).tools) == 10

@@ -303,7 +303,7 @@ async def test_two_projects_with_the_same_entry_keep_their_own_lists(tmp_path):
         (project / "server.py").write_text(TOY.read_text().replace('"echo"', f'"{name}"'))
         (file := project / "servers.json").write_text(json.dumps({"mcpServers": {"a": entry}}))
         async with App(project, mcp_configs=[file]) as app:
-            assert (await app.mcp_servers.tools("a"))[0].id == f"mcp::a::{name}"
+            assert f"mcp::a::{name}" in [tool.id for tool in await app.mcp_servers.tools("a")]
 
 
 async def test_a_server_from_another_folders_file_imports_nothing_of_the_project(

@@ -2,6 +2,8 @@
 
 Variables: TOY_LOG (a file that gets a line for each start and cancellation), TOY_TOOLS (more tool
 definitions, as JSON, each with an optional `answer`),
+TOY_FILE (a file with more of them, read at each listing), TOY_PAGES (the answers to successive
+listings, in place of all those; the last one repeats),
 TOY_MODE (`mute`, `strict`, `stubborn` or `crash`).
 """
 
@@ -25,6 +27,14 @@ TOOLS = [
     *({"name": name, "inputSchema": {"type": "object"}} for name in PLAIN),
     *json.loads(os.environ.get("TOY_TOOLS", "[]")),
 ]
+PAGES = json.loads(os.environ.get("TOY_PAGES", "[]"))
+
+
+def all_tools():
+    if not (path := os.environ.get("TOY_FILE")):
+        return TOOLS
+    with open(path) as file:
+        return TOOLS + json.load(file)
 
 
 def log(line):
@@ -47,6 +57,8 @@ def call(name, arguments, token):
     for tool in TOOLS:
         if isinstance(tool, dict) and tool.get("name") == name and "answer" in tool:
             return tool["answer"]
+    if "notify" in arguments:
+        send(method=arguments["notify"])
     if name == "die":
         sys.exit("out of cheese")
     if name == "env":
@@ -79,10 +91,12 @@ def answer(method, params):
     if method == "initialize":
         info = {"name": "toy", "version": "1"}
         return {"protocolVersion": "2025-06-18", "capabilities": {"tools": {}}, "serverInfo": info}
+    if method == "tools/list" and PAGES:
+        return PAGES.pop(0) if len(PAGES) > 1 else PAGES[0]
     if method == "tools/list":
-        start = int(params.get("cursor", 0))
-        more = {"nextCursor": str(start + 4)} if start + 4 < len(TOOLS) else {}
-        return {"tools": TOOLS[start : start + 4], **more}
+        start, tools = int(params.get("cursor", 0)), all_tools()
+        more = {"nextCursor": str(start + 4)} if start + 4 < len(tools) else {}
+        return {"tools": tools[start : start + 4], **more}
     token = params.get("_meta", {}).get("progressToken")
     return call(params["name"], params.get("arguments", {}), token)
 
@@ -106,7 +120,8 @@ def main():
                 sys.exit("expected initialize")
             send(id=message["id"], error={"code": -32601, "message": "Method not found"})
         elif (result := answer(method, message.get("params", {}))) is not None:
-            send(id=message["id"], result=result)
+            failed = isinstance(result, dict) and "error" in result
+            send(id=message["id"], **result if failed else {"result": result})
     if MODE == "stubborn":
         time.sleep(600)
 

@@ -19,7 +19,8 @@ from remit.core.errors import RemitError
 from remit.core.protocols import Approver
 from remit.gateway.clients import CLIENTS, config_entry
 from remit.mcp_client.config import TOKEN_VARIABLE, read_entries
-from remit.mcp_client.servers import MakeSandbox, require_sdk
+from remit.mcp_client.servers import require_sdk
+from remit.mcp_client.source import MakeSandbox
 from remit.profiles.profile import Profile
 
 _workspace_option = click.option(

@@ -11,7 +11,7 @@ from remit.core.protocols import Answer, Menu
 from remit.core.tool import Tool, ToolResult, to_json
 from remit.core.truncate import truncate
 from remit.mcp_client.repair import repair_schema
-from remit.mcp_client.tools import ServerResult
+from remit.mcp_client.results import ServerResult
 
 # The protocol version that each later kind of block came with. These dates sort as text.
 _SINCE = {"audio": "2025-03-26", "resource_link": "2025-06-18"}
@@ -49,14 +49,16 @@ def call_result(result: ToolResult, version: str) -> dict[str, Any]:
     originals = result.originals if isinstance(result, ServerResult) else {}
     blocks = []
     for place, part in enumerate(result.content):
-        # A part that was cut or rewritten on the way no longer stands for its block.
-        stood_for, block = originals.get(place, (None, {}))
-        kept = part == stood_for and version >= _SINCE.get(block["type"], "")
+        # The server's own block is sent only if its part was neither cut nor rewritten.
+        received, block = originals.get(place, (None, {}))
+        kept = part == received and version >= _SINCE.get(block["type"], "")
         blocks.append(block if kept else _block(part))
     answer = {"content": blocks, "isError": result.is_error, "resultType": "complete"}
     structured = _structured(result)
     if isinstance(structured, dict) or (structured is not None and version >= _ANY_STRUCTURE_SINCE):
         answer["structuredContent"] = structured
+        if isinstance(result, ServerResult) and result.repeats_details:
+            blocks.pop()
     if result.refusal:
         answer["_meta"] = {"remit/refusal": msgspec.to_builtins(result.refusal)}
     return answer

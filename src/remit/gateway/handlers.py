@@ -30,7 +30,7 @@ from remit.core.store import LOCAL_USER
 from remit.core.tool import ToolResult, to_json
 from remit.engine.session import Session
 from remit.gateway import content
-from remit.mcp_client.tools import ServerProgress
+from remit.mcp_client.results import ServerProgress
 
 logger = logging.getLogger("remit.gateway")
 
@@ -69,11 +69,15 @@ class _Call:
 
 class Handlers:
     _session: Session
-    listing: list[dict[str, Any]]
     instructions: str
+    _listing: list[dict[str, Any]]
+    # Why each of the profile's MCP servers that could not be listed is missing.
+    _failures: list[str]
 
     def __init__(self, options: GatewayOptions) -> None:
         self._options = options
+        # Set once a client was told that no server started. A new session tries them again.
+        self.failed = False
         self._ids = itertools.count(1)
         self._calls: dict[str, _Call] = {}
         # From 2026-07-28 on, a question ends the request, which returns with the answer.
@@ -95,8 +99,12 @@ class Handlers:
             session.asking = nullcontext()
             session.model = app.model(options.model) if options.model else None
             handlers._session = session
-            handlers.listing = content.listing(session.menu)
-            handlers.instructions = await session.instructions()
+            handlers._listing = content.listing(session.menu)
+            # The app's other profiles may use other servers.
+            failures = app.mcp_servers.failures.values()
+            handlers._failures = [f for f in failures if any(f in w for w in session.warnings)]
+            missing = [f"Some tools are missing: {failure}" for failure in handlers._failures]
+            handlers.instructions = "\n\n".join([await session.instructions(), *missing])
             async with session.running():
                 try:
                     yield handlers
@@ -109,6 +117,12 @@ class Handlers:
     @property
     def busy(self) -> bool:
         return bool(self._calls)
+
+    def list_tools(self) -> list[dict[str, Any]]:
+        if self._failures and not self._listing:
+            self.failed = True
+            raise MCPError(types.INTERNAL_ERROR, "\n".join(self._failures))
+        return self._listing
 
     async def call(self, request: Request, params: types.CallToolRequestParams) -> dict[str, Any]:
         call = self._resume(params) if params.request_state else self._start(request, params)

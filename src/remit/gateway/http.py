@@ -109,6 +109,9 @@ class HttpGateway:
             await self._manager.handle_request(
                 {**scope, "user": owner, _HANDLERS: handlers}, receive, send
             )
+            if handlers.failed and not kept.closing:
+                kept.closing = True
+                kept.task.cancel()
         finally:
             kept.requests -= 1
             kept.used = True

@@ -21,7 +21,7 @@ def make_server(handlers_of: Callable[[Request], Handlers]) -> Server[Any]:
         """Add what belongs to the session. The list is built once, not checked at each request."""
         result = await call_next(ctx)
         if ctx.method == "tools/list":
-            result["tools"] = handlers_of(ctx).listing
+            result["tools"] = handlers_of(ctx).list_tools()
         elif ctx.method in ("initialize", "server/discover"):
             result["instructions"] = handlers_of(ctx).instructions
         return result

@@ -13,7 +13,7 @@ from mcp.shared.message import SessionMessage
 from remit.core.errors import RemitError
 from remit.gateway.handlers import Handlers
 from remit.gateway.protocol import make_server
-from remit.mcp_client.framing import MAX_MESSAGE, MessageLines
+from remit.mcp_client.framing import MAX_MESSAGE, MessageStream
 
 # How long requests that came before the end of the input may take to finish.
 _LAST_REQUESTS_SECONDS = 2
@@ -29,7 +29,7 @@ def claim_stdio() -> tuple[int, int]:
     return claimed
 
 
-class _ClientLines(MessageLines):
+class _ClientStream(MessageStream):
     """Holds the end of the input back a moment, so that `echo REQUEST | remit mcp` is answered."""
 
     def __init__(
@@ -62,9 +62,9 @@ async def serve_stdio(handlers: Handlers, streams: tuple[int, int]) -> None:
     """Serve until the input ends. `streams` comes from `claim_stdio`."""
     server = make_server(lambda request: handlers)
     async with _reading(streams[0]) as reader, _writing(streams[1]) as write:
-        lines = _ClientLines(reader, write)
-        await server.run(lines, lines, server.create_initialization_options())
-    if lines.overflowed:
+        stream = _ClientStream(reader, write)
+        await server.run(stream, stream, server.create_initialization_options())
+    if stream.overflowed:
         raise RemitError(f"The client sent a message of more than {MAX_MESSAGE >> 20} MB.")
 
 

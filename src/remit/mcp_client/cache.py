@@ -33,9 +33,17 @@ class Listed(Struct, frozen=True, rename="camel"):
     annotations: Hints = Hints()
 
 
-class _Stored(Struct):
-    versions: list[int]
+class ToolList(Struct):
     tools: list[Listed]
+    # For how long after `received` the list is fresh, if the server said.
+    ttl_ms: float | None = None
+    received: float = 0
+    # When each of the server's programs was last changed.
+    versions: list[int] = []
+
+    def __post_init__(self) -> None:
+        # A server may list in another order each time, which would defeat prompt caches.
+        self.tools.sort(key=lambda tool: tool.name)
 
 
 class CatalogueFile:
@@ -57,19 +65,23 @@ class CatalogueFile:
         return [path.stat().st_mtime_ns for path in self._programs if os.path.exists(path)]
 
     def read(self) -> list[Listed] | None:
-        """Return the stored tools, unless the server's program has changed since."""
+        return stored.tools if (stored := self.load()) else None
+
+    def load(self) -> ToolList | None:
+        """Return the stored list, unless the server's program has changed since."""
         with suppress(OSError, msgspec.DecodeError):
-            stored = msgspec.json.decode(self._file.read_bytes(), type=_Stored)
+            stored = msgspec.json.decode(self._file.read_bytes(), type=ToolList)
             # A server with no tools would never be started, and so never asked again.
             if stored.tools and stored.versions == self._versions():
-                return stored.tools
+                return stored
         return None
 
-    def write(self, tools: list[Listed]) -> None:
+    def write(self, fresh: ToolList) -> None:
+        fresh.versions = self._versions()
         draft = self._file.with_suffix(f".{os.urandom(6).hex()}")
         with suppress(OSError):
             self._file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            draft.write_bytes(msgspec.json.encode(_Stored(self._versions(), tools)))
+            draft.write_bytes(msgspec.json.encode(fresh))
             draft.replace(self._file)
             self._slow.unlink(missing_ok=True)
 

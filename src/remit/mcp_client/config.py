@@ -64,7 +64,7 @@ class OAuth(Struct, frozen=True, rename="camel"):
 class ServerConfig(Struct, frozen=True, rename="camel"):
     """One entry, with its variables filled in. Keys that only other clients know are ignored."""
 
-    type: Literal["stdio", "local", "http", "streamable-http", "streamableHttp", "sse"] = "stdio"
+    type: Literal["stdio", "local", "http", "remote", "sse"] = "stdio"
     command: str = ""
     args: list[str | int | float] = []
     env: dict[str, str | int | float | bool | None] = {}
@@ -187,13 +187,24 @@ def parse_server(name: str, entry: Any, file: Path, workspace: Path) -> Server:
         # Variables under other clients' keys need not be set.
         keys = ServerConfig.__struct_encode_fields__
         known = {key: entry[key] for key in keys if entry.get(key) is not None}
-        config = msgspec.convert(_expand({**known, "url": url}, workspace, values), ServerConfig)
+        known |= {"url": url, "type": _transport(entry)}
+        config = msgspec.convert(_expand(known, workspace, values), ServerConfig)
         server = Server(name, config, file, workspace, _secrets(config, values))
         _check_transport(server)
     except (ValueError, RecursionError) as error:
         reason = str(error).replace("`$.", "`")
         raise ConfigError(f"MCP server '{name}' in {file}: {reason}.") from None
     return server
+
+
+def _transport(entry: dict[str, Any]) -> Any:
+    """Clients call this key `type`, `transport` or `transportType`."""
+    given = [entry[key] for key in ("type", "transport", "transportType") if entry.get(key)]
+    names = [each.get("type") if isinstance(each, dict) else each for each in given]
+    names = [re.sub("[_-]|streamable", "", str(name).lower()) for name in names]
+    if "sse" in names and "http" in names:
+        raise ValueError("it names two transports, `sse` and `http`")
+    return "sse" if "sse" in names else next(iter(names), "stdio")
 
 
 def _secrets(config: ServerConfig, variables: set[str]) -> frozenset[str]:

@@ -1,19 +1,20 @@
-"""The line to one server: started on demand, and again after it dies or hangs."""
+"""The connection to one server: started on demand, and again after it dies or hangs."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack, suppress
+from contextvars import Context
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from remit.context.session import CallContext
 from remit.core.errors import RemitError, ToolError
 from remit.core.protocols import Sandbox
 from remit.core.settings import Settings
-from remit.mcp_client.cache import Listed
+from remit.mcp_client.cache import ToolList
 from remit.mcp_client.config import Server
 from remit.mcp_client.program import Program
-from remit.mcp_client.tools import ServerProgress, ServerResult
+from remit.mcp_client.results import Json, ServerProgress
 
 if TYPE_CHECKING:
     from remit.mcp_client.session import ServerSession
@@ -25,8 +26,8 @@ _PROBE_SECONDS = 5
 _CLOSE_SECONDS = 2
 
 
-class _Life:
-    """One run of a server. The SDK's client must open and close in one task, so it has its own."""
+class _Instance:
+    """One start of a server, in its own task: the SDK's client must open and close in one."""
 
     def __init__(self, owner: Connection, mode: str) -> None:
         self._owner = owner
@@ -37,8 +38,9 @@ class _Life:
         self._settled = asyncio.Event()
         self._ending = asyncio.Event()
         self.mode = mode
-        self.died_on_greeting = False
-        self.task = asyncio.create_task(self._run())
+        self.exited_in_handshake = False
+        # It outlives the call that started it, so it must not inherit that call's context.
+        self.task = asyncio.create_task(self._run(), context=Context())
 
     @property
     def alive(self) -> bool:
@@ -73,14 +75,14 @@ class _Life:
     async def _supervise(self, session: ServerSession) -> None:
         running = asyncio.create_task(self._hold_open(session))
         try:
-            # A dead server's output stays open while something that it started holds it.
+            # Poll, since a dead server's output stays open while one of its children holds it.
             while self.alive:
                 with suppress(TimeoutError):
                     async with asyncio.timeout(1 if self._program else None):
                         await self._ending.wait()
             if self._session is None and self._program and not self._program.alive:
-                self.died_on_greeting = True
-                self._failure = self._server.say(await self._program.last_words())
+                self.exited_in_handshake = True
+                self._failure = self._server.say(await self._program.describe_exit())
             self.end()
             if self._session:
                 await asyncio.wait([running], timeout=_CLOSE_SECONDS)
@@ -90,7 +92,7 @@ class _Life:
 
     async def _hold_open(self, session: ServerSession) -> None:
         try:
-            async with session.open(self.mode, lambda: self._owner.relist(self)):
+            async with session.open(self.mode, self._owner):
                 self._session = session
                 self._settled.set()
                 await self._ending.wait()
@@ -101,105 +103,139 @@ class _Life:
 
 
 class Connection:
+    """`on_list` gets each list of tools that the server sends."""
+
     def __init__(
         self,
         server: Server,
         settings: Settings,
         sandbox: Sandbox | None,
-        on_list: Callable[[list[Listed]], None],
+        on_list: Callable[[ToolList], None],
     ) -> None:
         self.server = server
         self.settings = settings
         self.sandbox = sandbox
         self._on_list = on_list
-        self._lives: list[_Life] = []
-        self._relisting: asyncio.Task[None] | None = None
-        self._listed: _Life | None = None
+        self._instances: list[_Instance] = []
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._listing = asyncio.Lock()
+        # The instance whose tools are known, until it says that they have changed.
+        self._listed: _Instance | None = None
+        self._changes = 0
         self._closed = False
 
-    def _life(self, mode: str) -> _Life:
+    @property
+    def is_running(self) -> bool:
+        return bool(self._instances) and self._instances[-1].alive
+
+    def _instance(self, mode: str) -> _Instance:
         if self._closed:
             raise ToolError(self.server.say("was stopped."))
-        if not self._lives or not self._lives[-1].alive:
-            self._lives = [life for life in self._lives if not life.task.done()]
-            self._lives.append(_Life(self, mode))
-        return self._lives[-1]
+        if not self.is_running:
+            self._instances = [each for each in self._instances if not each.task.done()]
+            self._instances.append(_Instance(self, mode))
+        return self._instances[-1]
 
     async def _ask[T](
-        self, request: Callable[[ServerSession], Awaitable[T]], again: bool = True
+        self, request: Callable[[_Instance, ServerSession], Awaitable[T]], again: bool = True
     ) -> T:
-        life = self._life("auto")
+        instance = self._instance("auto")
         try:
-            session = await life.ready()
+            session = await instance.ready()
         except ToolError:
-            if not (life.died_on_greeting and life.mode == "auto"):
+            if not (instance.exited_in_handshake and instance.mode == "auto"):
                 raise
             # Some older servers exit if their first message is not `initialize`.
-            life = self._life("legacy")
-            session = await life.ready()
+            instance = self._instance("legacy")
+            session = await instance.ready()
         try:
-            return await request(session)
+            return await request(instance, session)
+        except RemitError:
+            raise
         except Exception as error:
             explanation = await session.explain(error)
             if session.is_lost(error):
-                life.end()
+                instance.end()
             if not (again and session.never_ran(error)):
                 raise ToolError(explanation) from None
         return await self._ask(request, again=False)
 
-    async def list_tools(self) -> list[Listed]:
+    async def list_tools(self) -> None:
         try:
             async with asyncio.timeout(_LISTING_SECONDS):
-                return await self._ask(lambda session: session.list_tools())
+                await self._ask(self._list)
         except TimeoutError:
             raise ToolError(self.server.say("did not list its tools.")) from None
 
-    async def call(self, name: str, arguments: dict[str, Any], call: CallContext) -> ServerResult:
+    async def _list(self, instance: _Instance, session: ServerSession) -> None:
+        changes = self._changes
+        self._on_list(await session.list_tools())
+        if changes == self._changes:
+            self._listed = instance
+
+    async def _list_if_unknown(self, instance: _Instance, session: ServerSession) -> None:
+        if self._listed is not instance:
+            async with self._listing:
+                if self._listed is not instance:
+                    await self._list(instance, session)
+
+    async def call(self, name: str, arguments: Json, call: CallContext) -> Json:
         async def report(progress: float, total: float | None, message: str | None) -> None:
             text = message or (f"{progress:g} of {total:g}" if total else f"{progress:g}")
             call.session.emit(ServerProgress(call.call_id, text, progress, total, message))
 
+        async def send(instance: _Instance, session: ServerSession) -> Json:
+            await self._list_if_unknown(instance, session)
+            return await session.call(name, arguments, report)
+
+        return await self._ask_in_time(send, call)
+
+    async def _ask_in_time(
+        self, request: Callable[[_Instance, ServerSession], Awaitable[Json]], call: CallContext
+    ) -> Json:
         seconds = self.server.config.options.timeout
         try:
             async with asyncio.timeout(seconds):
-                return ServerResult(
-                    await self._ask(lambda session: session.call(name, arguments, report))
-                )
+                return await self._ask(request)
         except TimeoutError:
-            self.relist(self._lives[-1], or_restart=True)
+            self._in_background(self._list, restart_after=min(_PROBE_SECONDS, seconds))
             raise ToolError(self.server.say(f"did not answer in {seconds:g} s.")) from None
-        finally:
-            if self._lives and self._listed is not self._lives[-1]:
-                self.relist(self._lives[-1])
 
-    def relist(self, life: _Life, or_restart: bool = False) -> None:
-        """Refresh the cache in the background. Any answer also shows that the server works."""
-        if self._closed:
-            return
-        if self._relisting:
-            self._relisting.cancel()
-        self._listed = life
-        self._relisting = asyncio.create_task(self._relist(life, or_restart))
+    def on_notification(self, method: str, params: Json) -> None:
+        if method == "notifications/tools/list_changed":
+            self._changes += 1
+            # While the list is unknown, the next call asks for it anyway.
+            if self._listed:
+                self._listed = None
+                self._in_background(self._list_if_unknown)
 
-    async def _relist(self, life: _Life, or_restart: bool) -> None:
-        seconds = min(_PROBE_SECONDS, self.server.config.options.timeout)
-        try:
-            async with asyncio.timeout(seconds if or_restart else _LISTING_SECONDS):
-                self._on_list(await (await life.ready()).list_tools())
-        except TimeoutError:
-            if or_restart:
-                life.end()
-        except Exception:
-            # The cached list stands, and the next call reports what is wrong.
-            pass
+    def _in_background(
+        self,
+        request: Callable[[_Instance, ServerSession], Awaitable[None]],
+        restart_after: float | None = None,
+    ) -> None:
+        """Ask the running server. With `restart_after`, stop it if it takes longer than that."""
+
+        async def ask(instance: _Instance) -> None:
+            try:
+                async with asyncio.timeout(restart_after):
+                    await request(instance, await instance.ready())
+            except TimeoutError:
+                instance.end()
+            except Exception:
+                # The next call reports what is wrong.
+                pass
+
+        if self.is_running:
+            task = asyncio.create_task(ask(self._instances[-1]))
+            self._tasks.add(task)
+            task.add_done_callback(self._tasks.discard)
 
     async def aclose(self) -> None:
         self._closed = True
-        for life in self._lives:
-            life.end()
-        tasks = [life.task for life in self._lives]
-        if self._relisting:
-            self._relisting.cancel()
-            tasks.append(self._relisting)
-        if tasks:
+        for instance in self._instances:
+            instance.end()
+        for task in self._tasks:
+            task.cancel()
+        if tasks := [*self._tasks, *(instance.task for instance in self._instances)]:
             await asyncio.wait(tasks)

@@ -17,7 +17,7 @@ from pydantic_core import from_json
 MAX_MESSAGE = 64 * 1024 * 1024
 
 
-class MessageLines:
+class MessageStream:
     """Both the read stream and the write stream. Its owner closes the pipes."""
 
     def __init__(self, reader: StreamReader, write: Callable[[bytes], Awaitable[None]]) -> None:

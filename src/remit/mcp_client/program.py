@@ -88,7 +88,7 @@ class Program:
         while chunk := await stderr.read(1 << 16):
             self._stderr = (self._stderr + chunk)[-_STDERR_KEPT:]
 
-    async def last_words(self) -> str:
+    async def describe_exit(self) -> str:
         """Say why the server stopped answering."""
         await self._exit(_GRACE)
         await asyncio.wait([self._draining], timeout=0.1)

@@ -41,7 +41,7 @@ class Remote:
             httpx2.AsyncClient(
                 headers=headers,
                 auth=auth,
-                # Each call has its own clock.
+                # Each call has its own time limit.
                 timeout=httpx2.Timeout(30, read=None),
                 event_hooks={"response": [self._note]},
             ) as http,

@@ -1,32 +1,46 @@
 """The SDK's client for one run of a server, with its failures put into words."""
 
+import asyncio
 import logging
 import shlex
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager, nullcontext
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, nullcontext, suppress
 from importlib.metadata import version
-from typing import Any
+from typing import Any, Protocol
 
+import msgspec
 from mcp import Client, types
+from mcp.client import NotificationFilter
 from mcp.client.oauth import AuthorizationRequiredError, OAuthError
-from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
+from mcp.client.subscriptions import SubscriptionLost
+from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
 from mcp.types.version import MODERN_PROTOCOL_VERSIONS
-from pydantic import ValidationError
+from pydantic import TypeAdapter, ValidationError
 
 from remit.core.errors import RemitError
 from remit.core.settings import Settings
-from remit.mcp_client.cache import Hints, Listed
+from remit.mcp_client.cache import Hints, Listed, ToolList
 from remit.mcp_client.config import Server
-from remit.mcp_client.framing import MAX_MESSAGE, MessageLines
+from remit.mcp_client.framing import MAX_MESSAGE, MessageStream
 from remit.mcp_client.program import Program
 from remit.mcp_client.remote import Remote
 from remit.mcp_client.repair import repair_tool
+from remit.mcp_client.results import Json
 
-MAX_TOOLS = 50_000
+MAX_ITEMS = 50_000
+# The SDK checks a result against the protocol before it applies this.
+_AS_SENT: TypeAdapter[Any] = TypeAdapter(Any)
 
 # Failures come back as errors. Without a handler the SDK would print their tracebacks too.
 for _logger in ("mcp.client", "mcp.shared", "client"):
     logging.getLogger(_logger).addHandler(logging.NullHandler())
+
+
+class Listener(Protocol):
+    """Takes what a server sends unasked."""
+
+    def on_notification(self, method: str, params: Json) -> None: ...
 
 
 class ServerSession:
@@ -37,44 +51,82 @@ class ServerSession:
     def __init__(self, server: Server, settings: Settings, program: Program | None) -> None:
         self._server = server
         self._program = program
-        self._lines = program and MessageLines(program.output, program.write)
+        self._stream = program and MessageStream(program.output, program.write)
         self._remote = Remote(server, settings)
         self._has_session = False
 
     @asynccontextmanager
-    async def open(self, mode: str, on_list_changed: Callable[[], None]) -> AsyncIterator[None]:
-        async def notice(message: object) -> None:
-            if isinstance(message, types.ToolListChangedNotification):
-                on_list_changed()
+    async def open(self, mode: str, listener: Listener) -> AsyncIterator[None]:
+        def notice(message: Any) -> Any:
+            # A filter runs as the message is read, and so before any result that follows it.
+            listener.on_notification(message.method, dict(message.params))
+            return message
 
-        lines = self._lines
-        transport: Any = nullcontext((lines, lines)) if lines else self._remote.streams()
+        stream = self._stream
+        transport: Any = nullcontext((stream, stream)) if stream else self._remote.streams()
         async with Client(
             transport,
             mode=mode,
             client_info=types.Implementation(name="remit", version=version("remit")),
-            message_handler=notice,
             # Checking would list the server's tools first, and fail a call that has run.
             validate_tool_results=False,
             cache=None,
-            middleware=[_repair_list],
+            middleware=[_repair_list, NotificationFilter(notice)],
         ) as self._client:
             self._has_session = self._client.protocol_version not in MODERN_PROTOCOL_VERSIONS
-            yield
+            listening = asyncio.create_task(self._listen())
+            try:
+                yield
+            finally:
+                listening.cancel()
 
-    async def list_tools(self) -> list[Listed]:
-        tools: list[Listed] = []
-        cursors: set[str] = set()
+    async def _listen(self) -> None:
+        """From 2026-07-28 on, a server announces a changed list only to a client that asks."""
+        tools = self._client.server_capabilities.tools
+        if not self._has_session and tools and tools.list_changed:
+            with suppress(MCPError, SubscriptionLost):
+                async with self._client.listen(tools_list_changed=True) as events:
+                    # The listener has already had each one.
+                    async for _ in events:
+                        pass
+
+    async def list_tools(self) -> ToolList:
+        if self._client.server_capabilities.tools is None:
+            return ToolList([])
+        items, ttl_ms = await self._read_pages("tools/list", "tools", "name")
+        return ToolList([_listed(item) for item in items], ttl_ms, time.time())
+
+    async def _read_pages(
+        self, method: str, field: str, key: str
+    ) -> tuple[list[Json], float | None]:
+        """Return a list's items, one for each `key`, and the least `ttlMs` of its pages."""
+        items: dict[str, Json] = {}
+        lifetimes: list[float] = []
+        cursors: set[str | None] = set()
         cursor = None
-        while self._client.server_capabilities.tools is not None:
-            page = await self._client.list_tools(cursor=cursor)
-            tools += map(_listed, page.tools)
-            if not (cursor := page.next_cursor):
-                break
-            if cursor in cursors or max(len(tools), len(cursors)) > MAX_TOOLS:
-                raise ValueError(f"its list does not end within {MAX_TOOLS:,} tools")
+        for _ in range(MAX_ITEMS):
+            try:
+                page = await self._send(method, {} if cursor is None else {"cursor": cursor})
+            except MCPError as error:
+                # An empty or repeated cursor is valid, but some servers mean "no more" by it.
+                if type(error) is MCPError and (cursor == "" or cursor in cursors):
+                    break
+                raise
             cursors.add(cursor)
-        return tools
+            count = len(items)
+            items |= {item[key]: item for item in page[field]}
+            lifetimes += [page["ttlMs"]] if "ttlMs" in page else []
+            cursor = page.get("nextCursor")
+            if cursor is None or (cursor in cursors and len(items) == count):
+                break
+            if max(len(items), len(cursors)) >= MAX_ITEMS:
+                raise ValueError(f"its list does not end within {MAX_ITEMS:,} {field}")
+        return list(items.values()), min(lifetimes, default=None)
+
+    async def _send(self, method: str, params: Json) -> Json:
+        request = types.Request[Json, str](method=method, params=params)
+        result: Json = await self._client.session.send_request(request, _AS_SENT)
+        return result
 
     async def call(self, name: str, arguments: dict[str, Any], report: Any) -> dict[str, Any]:
         result = await self._client.call_tool(name, arguments, progress_callback=report)
@@ -104,10 +156,10 @@ class ServerSession:
         if isinstance(error, RemitError):
             return str(error)
         status = self._remote.status
-        if self._lines and self._lines.overflowed:
+        if self._stream and self._stream.overflowed:
             problem = f"sent a message of more than {MAX_MESSAGE >> 20} MB."
         elif isinstance(error, ConnectionClosedError) and self._program:
-            problem = await self._program.last_words()
+            problem = await self._program.describe_exit()
         elif isinstance(error, ConnectionClosedError):
             problem = f"could not be reached: {str(error.__cause__ or '') or error}"
         elif status == 401 or isinstance(error, AuthorizationRequiredError):
@@ -123,10 +175,9 @@ class ServerSession:
         return self._server.say(problem)
 
 
-def _listed(tool: types.Tool) -> Listed:
-    given = tool.annotations or types.ToolAnnotations()
-    hints = Hints(given.read_only_hint is True, given.open_world_hint is not False)
-    return Listed(tool.name, tool.input_schema, tool.description or "", hints)
+def _listed(tool: Json) -> Listed:
+    hints = msgspec.convert(tool["annotations"], Hints)
+    return Listed(tool["name"], tool["inputSchema"], tool["description"], hints)
 
 
 async def _repair_list(message: Any, call_next: Any) -> Any:

@@ -1,78 +1,20 @@
-"""Turn what a server lists into a `Tool`, and what it answers into a `ToolResult`."""
+"""Turn what a server lists into a `Tool`."""
 
-import base64
 import re
 from collections.abc import Awaitable, Callable
 from typing import Any
 from urllib.parse import urlsplit
 
 from remit.context.session import CallContext
-from remit.core.events import ToolProgress
-from remit.core.messages import Content, Image, Text
+from remit.core.messages import Text
 from remit.core.patterns import matches, wildcard
-from remit.core.tool import ALL_EFFECTS, Limit, Needs, Tool, ToolResult, to_json
+from remit.core.tool import ALL_EFFECTS, Limit, Needs, Tool, ToolResult
 from remit.mcp_client.cache import Listed
 from remit.mcp_client.config import Server
 
-# What the model APIs take.
-_IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 _ON_THIS_MACHINE = re.compile(r"(.+\.)?localhost\.?|127(\.\d+){3}|0\.0\.0\.0|::1?")
 
 type Send = Callable[[str, dict[str, Any], CallContext], Awaitable[ToolResult]]
-
-
-class ServerProgress(ToolProgress, tag="tool_progress"):
-    """Progress with the server's own numbers, for the gateway to pass on."""
-
-    progress: float = 0
-    total: float | None = None
-    message: str | None = None
-
-
-class ServerResult(ToolResult):
-    """A server's answer. `details` is its structured content.
-
-    `originals` maps each part that only describes a block, such as audio, to that block.
-    """
-
-    __slots__ = ("_received", "originals")
-
-    def __init__(self, answer: dict[str, Any]) -> None:
-        blocks, structured = answer.get("content", []), answer.get("structuredContent")
-        parts = [_part(block) for block in blocks]
-        failed = bool(answer.get("isError"))
-        if not parts:
-            nothing = "The tool failed, and gave no reason." if failed else "Done."
-            parts = [Text(nothing if structured is None else to_json(structured).decode())]
-        super().__init__(parts, structured, failed)
-        self.originals: dict[int, tuple[Content, dict[str, Any]]] = {
-            place: (self.content[place], block)
-            for place, block in enumerate(blocks)
-            if block["type"] != "text"
-        }
-        self._received = self.content
-
-    @property
-    def untouched(self) -> bool:
-        """Tell whether the content is still the server's, neither cut nor rewritten."""
-        return self.content == self._received
-
-
-def _part(block: dict[str, Any]) -> Content:
-    if block["type"] == "text":
-        return Text(block["text"])
-    inner = block.get("resource", block)
-    if "text" in inner:
-        return Text(f"[{inner['uri']}]\n{inner['text']}")
-    media_type = inner.get("mimeType", "unknown type")
-    if block["type"] == "resource_link":
-        return Text(f"[Link to {block['name']}: {block['uri']}] {block.get('description', '')}")
-    if media_type in _IMAGE_TYPES:
-        try:
-            return Image(base64.b64decode(inner.get("data") or inner.get("blob", "")), media_type)
-        except ValueError:
-            return Text("[An image that is not valid base64]")
-    return Text(f"[{inner.get('uri', block['type'])}: {media_type} data, not shown]")
 
 
 def effects_of(server: Server, listed: Listed) -> frozenset[str]:
@@ -142,7 +84,7 @@ def _make_tool(server: Server, listed: Listed, send: Send) -> Tool:
         description=listed.description,
         parameters=listed.input_schema,
         effects=effects,
-        # The connection keeps the clock, so that it can restart a server that hangs.
+        # The connection applies the time limit, so that it can restart a server that hangs.
         timeout=None,
         needs=(lambda arguments: needs) if needs else None,
         escapes=_escapes(server, effects),
