@@ -42,6 +42,14 @@ def require_npm():
     require(shutil.which("node") and PACKAGES.exists(), "needs `npm install --prefix tests/mcp`")
 
 
+def git_for_server():
+    require(find_spec("mcp_server_git") and find_spec("mcp_server_time"), "needs the test extra")
+    git = os.environ.get("REMIT_TEST_NEW_GIT", "git")
+    version = re.findall(r"\d+", subprocess.check_output([git, "--version"], text=True))
+    require(tuple(map(int, version[:2])) >= (2, 52), "mcp-server-git needs git 2.52 or later")
+    return git
+
+
 async def node(*arguments, cwd=None):
     process = await asyncio.create_subprocess_exec(
         "node", *arguments, stdout=subprocess.PIPE, cwd=cwd
@@ -95,10 +103,7 @@ async def test_real_servers_work_with_both_clients_on_both_protocols(
     workspace, tmp_path, configure
 ):
     require_npm()
-    require(find_spec("mcp_server_git") and find_spec("mcp_server_time"), "needs the test extra")
-    git = os.environ.get("REMIT_TEST_NEW_GIT", "git")
-    version = re.findall(r"\d+", subprocess.check_output([git, "--version"], text=True))
-    require(tuple(map(int, version[:2])) >= (2, 52), "mcp-server-git needs git 2.52 or later")
+    git = git_for_server()
     subprocess.run(["git", "init", "-q"], check=True)
     (workspace / "note.txt").write_text("héllo")
     servers = {

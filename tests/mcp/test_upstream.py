@@ -51,7 +51,7 @@ async def test_an_edited_server_is_listed_again(session, configure, tmp_path):
     async with session(config) as gate:
         assert "toy_added" not in gate.tools
     script.write_text(TOY.read_text().replace("PLAIN = (", 'PLAIN = ("added", '))
-    async with session(config) as gate:
+    async with session(config, tools=["toy_added"]) as gate:
         assert "toy_added" in gate.tools
 
 
@@ -70,7 +70,9 @@ async def test_tools_added_later_are_filtered_and_change_no_open_list(
     # With no suffix, the cache cannot tell that this file has changed.
     script = shutil.copy(TOY, tmp_path / "server")
     config = configure(toy={"command": sys.executable, "args": [str(script)]})
-    profile = Profile(name="p", description="p", tools=["mcp::*"], deny=["mcp::toy::bad"])
+    profile = Profile(
+        name="p", description="p", tools=["mcp::*", "toy_good", "toy_bad"], deny=["mcp::toy::bad"]
+    )
     async with App(workspace, mcp_configs=[config]) as app, app.open(profile) as first:
         before = list(first.menu.specs)
         script.write_text(TOY.read_text().replace("PLAIN = (", 'PLAIN = ("good", "bad", '))
@@ -206,7 +208,7 @@ async def test_servers_that_cannot_list_are_warnings(session, configure, monkeyp
         assert len(gate.tools) == 10
     warnings = "\n".join(event.text for event in events if isinstance(event, Notice))
     assert "'mute' did not list its tools" in warnings
-    assert "'crash' exited with status 1. It said:\nbad key ***" in warnings
+    assert "'crash' exited with status 1." in warnings and "It said:\nbad key ***" in warnings
     assert "'absent' could not start" in warnings and "no-such-program" in warnings
     assert not any(is_running(line.split()[1]) for line in logged(log, "start"))
 

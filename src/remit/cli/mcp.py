@@ -5,6 +5,7 @@ import logging
 import os
 import shlex
 import sys
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -12,13 +13,14 @@ import click
 
 from remit.app import App
 from remit.app.config import PROJECT_MCP_FILES
-from remit.cli.asking import choose_approver
+from remit.cli.asking import choose_approver, somebody_is_there
 from remit.cli.options import json_option, mcp_config_option, profile_option, was_given, yes_option
 from remit.cli.output import print_json, print_table, run_async, safe, warn
-from remit.core.errors import RemitError
+from remit.core.errors import ConfigError, RemitError
 from remit.core.protocols import Approver
 from remit.gateway.clients import CLIENTS, config_entry
 from remit.mcp_client.config import TOKEN_VARIABLE, read_entries
+from remit.mcp_client.pins import PROJECT_PINS, Change, write_project_pins
 from remit.mcp_client.servers import require_sdk
 from remit.mcp_client.source import MakeSandbox
 from remit.profiles.profile import Profile
@@ -168,36 +170,80 @@ def config(
 @click.option("--refresh", is_flag=True, help="Ask the servers again, and update the cache.")
 def servers(mcp_configs: tuple[str, ...], as_json: bool, refresh: bool) -> None:
     """List the configured MCP servers, with their tools or what is wrong."""
-    require_sdk()
     app = App(mcp_configs=mcp_configs)
-
-    async def describe(name: str, sandbox: MakeSandbox) -> dict[str, Any]:
-        try:
-            tools = await app.mcp_servers.tools(name, sandbox, refresh=refresh)
-        except RemitError as error:
-            return {"name": name, "tools": [], "error": str(error)}
-        return {"name": name, "tools": [tool.id for tool in tools], "error": None}
-
-    async def describe_all() -> list[dict[str, Any]]:
-        confined = Profile("servers", tools=[], behavior={"read_only": True})
-        async with app.open(confined, menu=False) as session:
-            sandbox = partial(session.services.sandbox, session)
-            return await asyncio.gather(
-                *(describe(name, sandbox) for name in app.mcp_servers.servers)
-            )
-
-    warn(app.warnings)
-    rows = run_async(describe_all())
+    rows = run_async(_describe(app, app.mcp_servers.servers, refresh))
     if as_json:
         print_json(rows)
     elif rows:
         counts = [[row["name"], "failed" if row["error"] else len(row["tools"])] for row in rows]
         print_table(["Server", "Tools"], counts)
         warn(row["error"] for row in rows if row["error"])
+        if held := sum(len(row["held"]) for row in rows):
+            warn([f"Tools held back: {held}. `remit mcp accept` shows the difference."])
     else:
         click.echo("No MCP servers are configured. Name a file with --mcp-config.")
     if any(row["error"] for row in rows):
         sys.exit(1)
+
+
+async def _describe(app: App, names: Sequence[str], refresh: bool) -> list[dict[str, Any]]:
+    async def describe(name: str, sandbox: MakeSandbox) -> dict[str, Any]:
+        try:
+            tools = await app.mcp_servers.tools(name, sandbox, refresh=refresh)
+        except RemitError as error:
+            return {"name": name, "tools": [], "held": [], "error": str(error)}
+        held = [tool.id for tool in tools if tool.change]
+        return {"name": name, "tools": [tool.id for tool in tools], "held": held, "error": None}
+
+    require_sdk()
+    warn(app.warnings)
+    confined = Profile("servers", tools=[], behavior={"read_only": True})
+    async with app.open(confined, menu=False) as session:
+        sandbox = partial(session.services.sandbox, session)
+        return await asyncio.gather(*(describe(name, sandbox) for name in names))
+
+
+@mcp.command()
+@click.argument("names", metavar="[SERVER]...", nargs=-1)
+@mcp_config_option
+@click.option("-y", "--yes", is_flag=True, help="Accept without asking.")
+@click.option("--save", is_flag=True, help=f"Write the accepted tools to {PROJECT_PINS}, for CI.")
+def accept(names: tuple[str, ...], mcp_configs: tuple[str, ...], yes: bool, save: bool) -> None:
+    """Show how servers' tools have changed, and accept the difference."""
+    app = App(mcp_configs=mcp_configs)
+    # Saving some servers keeps the file's entries for the rest.
+    others = app.mcp_servers.project_pins if save and names else {}
+    if others is None:
+        raise ConfigError(f"{PROJECT_PINS} is new or changed. Read it and run `remit trust`.")
+    rows = run_async(_describe(app, names or app.mcp_servers.servers, refresh=True))
+    warn(row["error"] for row in rows if row["error"])
+    pins = {row["name"]: app.mcp_servers.pins(row["name"]) for row in rows if not row["error"]}
+    changes = {name: each.pending() for name, each in pins.items()}
+    for name, found in changes.items():
+        for change in found:
+            _show(name, change)
+    if count := sum(map(len, changes.values())):
+        if not (yes or somebody_is_there()):
+            raise RemitError("Nothing was accepted, as nobody is there to ask. Add --yes.")
+        if not (yes or click.confirm("Accept these?", err=True)):
+            raise RemitError("Nothing was accepted.")
+        for name, found in changes.items():
+            if found:
+                pins[name].accept([change.after for change in found])
+    click.echo(f"Tools accepted: {count}." if count else "No tool is held back.")
+    if any(row["error"] for row in rows):
+        sys.exit(1)
+    if save:
+        latest = {name: list(each.latest().values()) for name, each in pins.items()}
+        write_project_pins(app.workspace, {**others, **latest})
+        click.echo(f"Wrote {PROJECT_PINS}. It counts wherever `remit trust` has been run on it.")
+
+
+def _show(server: str, change: Change) -> None:
+    what = "has changed" if change.before else "is new"
+    click.secho(safe(f"mcp::{server}::{change.after.name} {what}:"), bold=True)
+    for line in change.diff():
+        click.secho(line, fg={"+": "green", "-": "red"}.get(line[0]))
 
 
 @mcp.command()

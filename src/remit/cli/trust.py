@@ -8,6 +8,7 @@ import click
 from remit.app.config import PROJECT_CONFIG, PROJECT_MCP_FILES, project_plugins
 from remit.cli.output import safe
 from remit.core.folders import default_folders
+from remit.mcp_client.pins import PROJECT_PINS
 from remit.profiles.library import Library
 
 
@@ -25,7 +26,7 @@ def trust(revoke: bool) -> None:
         click.echo("No file of this project is trusted now.")
         return
     files = library.project_files()
-    files += [workspace / name for name in (PROJECT_CONFIG, *PROJECT_MCP_FILES)]
+    files += [workspace / name for name in (PROJECT_CONFIG, *PROJECT_MCP_FILES, PROJECT_PINS)]
     files = [path for path in (*files, *project_plugins(workspace, folders)) if path.is_file()]
     library.trust.record(files)
     for path in files:

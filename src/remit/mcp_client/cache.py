@@ -11,9 +11,8 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from remit.mcp_client.config import Server
+from remit.mcp_client.config import SCRIPT_SUFFIXES, Server
 
-_SCRIPTS = (".py", ".js", ".mjs", ".cjs", ".ts", ".jar", ".rb", ".sh")
 _SLOW_FOR = 600
 
 
@@ -50,7 +49,7 @@ class CatalogueFile:
     """A cache that cannot be read or written costs time, and is never an error."""
 
     def __init__(self, server: Server, cache: Path) -> None:
-        programs = [server.cwd / word for word in server.argv[1:] if word.endswith(_SCRIPTS)]
+        programs = [server.cwd / word for word in server.argv[1:] if word.endswith(SCRIPT_SUFFIXES)]
         if server.config.command:
             command = server.argv[0]
             on_path = None if os.sep in command else shutil.which(command)
@@ -58,7 +57,9 @@ class CatalogueFile:
         self._programs = programs
         # `python server.py` is another server in each folder, and `npm start` in each project.
         place = zlib.crc32(os.fsencode(":".join(map(str, [server.file.parent, *programs]))))
-        self._file = cache / "mcp" / f"{server.key}-{place:08x}.json"
+        # Some servers list more tools to a client that can answer their requests.
+        name = "-".join([server.key, f"{place:08x}", *sorted(server.client_capabilities)])
+        self._file = cache / "mcp" / f"{name}.json"
         self._slow = self._file.with_suffix(".slow")
 
     def _versions(self) -> list[int]:

@@ -35,6 +35,7 @@ _SPELLINGS = {
 ANCESTORS = "REMIT_MCP_ANCESTORS"
 # The variable with the token of a gateway on HTTP.
 TOKEN_VARIABLE = "REMIT_MCP_TOKEN"
+SCRIPT_SUFFIXES = (".py", ".js", ".mjs", ".cjs", ".ts", ".jar", ".rb", ".sh")
 
 Seconds = Annotated[float, Meta(gt=0, le=86_400)]
 Effect = Literal["read", "write", "network", "exec"]
@@ -89,6 +90,19 @@ class Server(Struct, frozen=True):
     workspace: Path
     # Values that may be keys, which no message may repeat.
     secrets: frozenset[str]
+    # Where it starts, if it is kept out of the workspace.
+    own_folder: Path | None = None
+    # The features other than tools that the profile names.
+    relayed: frozenset[str] = frozenset()
+
+    @property
+    def client_capabilities(self) -> frozenset[str]:
+        return self.relayed & {"elicitation", "sampling"}
+
+    @property
+    def identity(self) -> str:
+        """Stays the same when the entry is edited, as for a new version or a new key."""
+        return hashlib.sha256(os.fsencode(f"{self.file}\0{self.name}")).hexdigest()[:32]
 
     @property
     def sandboxed(self) -> bool:
@@ -100,7 +114,7 @@ class Server(Struct, frozen=True):
 
     @property
     def cwd(self) -> Path:
-        return self.workspace / os.path.expanduser(self.config.cwd)
+        return self.own_folder or self.workspace / os.path.expanduser(self.config.cwd)
 
     @property
     def env(self) -> dict[str, str]:

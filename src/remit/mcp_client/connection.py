@@ -7,13 +7,14 @@ from contextvars import Context
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from remit.context.session import CallContext
+from remit.context.session import CallContext, current_call
 from remit.core.errors import RemitError, ToolError
 from remit.core.protocols import Sandbox
 from remit.core.settings import Settings
 from remit.mcp_client.cache import ToolList
 from remit.mcp_client.config import Server
 from remit.mcp_client.program import Program
+from remit.mcp_client.relay import Client
 from remit.mcp_client.results import Json, ServerProgress
 
 if TYPE_CHECKING:
@@ -93,6 +94,10 @@ class _Instance:
     async def _hold_open(self, session: ServerSession) -> None:
         try:
             async with session.open(self.mode, self._owner):
+                # A server that was restarted has forgotten these.
+                for uri in list(self._owner.subscribed):
+                    with suppress(Exception):
+                        await session.relay("resources/subscribe", {"uri": uri})
                 self._session = session
                 self._settled.set()
                 await self._ending.wait()
@@ -115,7 +120,12 @@ class Connection:
         self.server = server
         self.settings = settings
         self.sandbox = sandbox
+        # Takes the server's own requests and notifications.
+        self.client: Client | None = None
         self._on_list = on_list
+        # The calls that wait for the server, the newest last, each with its time limit.
+        self._waiting: dict[CallContext, asyncio.Timeout] = {}
+        self.subscribed: set[str] = set()
         self._instances: list[_Instance] = []
         self._tasks: set[asyncio.Task[None]] = set()
         self._listing = asyncio.Lock()
@@ -179,27 +189,62 @@ class Connection:
                 if self._listed is not instance:
                     await self._list(instance, session)
 
-    async def call(self, name: str, arguments: Json, call: CallContext) -> Json:
+    async def call(
+        self, name: str, arguments: Json, call: CallContext, check: Callable[[], None]
+    ) -> Json:
+        """`check` runs once the server's present list has gone to `on_list`, and may refuse."""
+
         async def report(progress: float, total: float | None, message: str | None) -> None:
             text = message or (f"{progress:g} of {total:g}" if total else f"{progress:g}")
             call.session.emit(ServerProgress(call.call_id, text, progress, total, message))
 
         async def send(instance: _Instance, session: ServerSession) -> Json:
             await self._list_if_unknown(instance, session)
+            check()
             return await session.call(name, arguments, report)
 
         return await self._ask_in_time(send, call)
+
+    async def relay(self, method: str, params: Json, call: CallContext) -> Json:
+        if method == "resources/subscribe" and params["uri"] in self.subscribed and self.is_running:
+            return {}
+        result = await self._ask_in_time(lambda _, session: session.relay(method, params), call)
+        if method == "resources/subscribe":
+            self.subscribed.add(params["uri"])
+        return result
 
     async def _ask_in_time(
         self, request: Callable[[_Instance, ServerSession], Awaitable[Json]], call: CallContext
     ) -> Json:
         seconds = self.server.config.options.timeout
         try:
-            async with asyncio.timeout(seconds):
+            async with asyncio.timeout(seconds) as self._waiting[call]:
                 return await self._ask(request)
         except TimeoutError:
             self._in_background(self._list, restart_after=min(_PROBE_SECONDS, seconds))
             raise ToolError(self.server.say(f"did not answer in {seconds:g} s.")) from None
+        finally:
+            del self._waiting[call]
+
+    def _caller(self) -> CallContext | None:
+        """The call that a server's message belongs to: the newest, where the protocol is silent."""
+        call = current_call.get()
+        return call if call in self._waiting else next(reversed(self._waiting), None)
+
+    async def on_request(self, method: str, params: Json) -> Json:
+        if not (self.client and (call := self._caller())):
+            raise ToolError("No client is there to answer.")
+        # The time that a person or the client's model takes is not the server's.
+        self._set_limit(call, None)
+        try:
+            return await self.client.request(self.server.name, call.call_id, method, params)
+        finally:
+            seconds = self.server.config.options.timeout
+            self._set_limit(call, asyncio.get_running_loop().time() + seconds)
+
+    def _set_limit(self, call: CallContext, deadline: float | None) -> None:
+        if (limit := self._waiting.get(call)) and not limit.expired():
+            limit.reschedule(deadline)
 
     def on_notification(self, method: str, params: Json) -> None:
         if method == "notifications/tools/list_changed":
@@ -208,6 +253,9 @@ class Connection:
             if self._listed:
                 self._listed = None
                 self._in_background(self._list_if_unknown)
+        elif self.client:
+            call = self._caller()
+            self.client.notify(self.server.name, call.call_id if call else "", method, params)
 
     def _in_background(
         self,

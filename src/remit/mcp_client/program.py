@@ -23,14 +23,16 @@ _INHERITED = (
 # Its input closes when Remit dies, even by SIGKILL, and it then kills the server's group.
 _WATCHDOG = 'read _; kill -s KILL -- "-$0"'
 _SANDBOX_HINT = "It ran in the sandbox; `sandbox.read` in config.toml lets it read more folders."
+_FOLDER_HINT = 'It starts outside the workspace, unless its entry has `"cwd": "."`.'
 _GRACE = 0.5
 _STDERR_KEPT = 2000
 
 
 class Program:
-    def __init__(self, process: Process, sandbox: Sandbox | None) -> None:
+    def __init__(self, process: Process, server: Server, sandbox: Sandbox | None) -> None:
         assert process.stdin and process.stdout and process.stderr
         self._process = process
+        self._server = server
         self._stdin = process.stdin
         self._sandbox = sandbox
         self._watchdog: asyncio.subprocess.Process | None = None
@@ -44,7 +46,10 @@ class Program:
         try:
             if sandbox:
                 process = await sandbox.spawn(server.argv, cwd=server.cwd, env=env, stdin=PIPE)
-                return cls(process, sandbox)
+                return cls(process, server, sandbox)
+            if server.own_folder:
+                server.own_folder.parent.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+                server.own_folder.mkdir(parents=True, exist_ok=True)
             inherited = {name: os.environ[name] for name in _INHERITED if name in os.environ}
             process = await asyncio.create_subprocess_exec(
                 *server.argv,
@@ -59,10 +64,12 @@ class Program:
             missing = error.filename or server.argv[0]
             one_line = missing == server.argv[0] and " " in missing and not server.config.args
             hint = ". Arguments go in `args`, not in `command`." if one_line else ""
+            if server.own_folder and os.sep in missing and not os.path.isabs(missing):
+                hint = hint or f". {_FOLDER_HINT}"
             raise ToolError(f"{error.strerror}: {missing}{hint}") from None
         except ValueError as error:
             raise ToolError(str(error)) from None
-        return cls(process, None)
+        return cls(process, server, None)
 
     async def watch(self) -> None:
         """Make sure that the server does not outlive Remit. A sandbox sees to this itself."""
@@ -96,6 +103,8 @@ class Program:
         words = "closed its output." if status is None else f"exited with status {status}."
         if self._sandbox:
             words += f" {self._sandbox.explain(said) or _SANDBOX_HINT}"
+        if self._server.own_folder:
+            words += f" {_FOLDER_HINT}"
         return f"{words} It said:\n{said}" if said else words
 
     async def _exit(self, seconds: float) -> None:

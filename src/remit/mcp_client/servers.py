@@ -1,8 +1,9 @@
 """The configured servers: list them from the cache, and start each on its first call."""
 
 import asyncio
-from collections.abc import Sequence
-from itertools import takewhile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -11,19 +12,18 @@ from msgspec.structs import replace
 from remit.core.errors import ConfigError, RemitError, did_you_mean
 from remit.core.settings import Settings
 from remit.core.tool import Tool, needs_extra
-from remit.mcp_client.config import (
-    Server,
-    is_disabled,
-    is_gateway,
-    parse_server,
-    read_entries,
-)
+from remit.mcp_client.config import Server, is_disabled, is_gateway, parse_server, read_entries
+from remit.mcp_client.folder import with_start_folder
+from remit.mcp_client.pins import PROJECT_PINS, Pins, ProjectPins, read_project_pins
+from remit.mcp_client.relay import named_features
 from remit.mcp_client.source import MakeSandbox, ToolSource
+from remit.mcp_client.tools import ServerTool, stand_ins
+from remit.policy.grant import Grant, Removal
 
 
 def require_sdk() -> None:
     # Other programs bring version 1 of the SDK, which has no `mcp_types`.
-    if hint := needs_extra("mcp", "mcp", "mcp_types")(None):
+    if hint := needs_extra("mcp", "mcp", "mcp_types", "PIL")(None):
         raise ConfigError(f"MCP {hint}.")
 
 
@@ -43,7 +43,8 @@ class McpServers:
                 if not (shared and is_gateway(entry)):
                     self._entries.setdefault(name, (entry, file))
         self.servers = [n for n, (entry, _) in self._entries.items() if not is_disabled(entry)]
-        self._sources: dict[str, ToolSource] = {}
+        self._sources: dict[tuple[str, frozenset[str]], ToolSource] = {}
+        self._pins: dict[str, Pins] = {}
         # Why a server could not be listed, for each one that failed the last time it was asked.
         self.failures: dict[str, str] = {}
 
@@ -53,37 +54,90 @@ class McpServers:
             raise ConfigError(f"No MCP server is named '{name}'.{did_you_mean(name, self.servers)}")
         entry, file = self._entries[name]
         server = parse_server(name, entry, file, self._workspace)
-        config = server.config
-        own = file.parent == self._settings.folders.config
-        if (own or not file.is_relative_to(self._workspace)) and _imports_from_workspace(server):
-            # The user's own `python -m server` would import from a cloned project first.
-            config = replace(config, env={"PYTHONSAFEPATH": "1", **config.env})
-        return replace(server, config=config)
+        return with_start_folder(server, self._settings.folders)
+
+    @cached_property
+    def project_pins(self) -> ProjectPins | None:
+        """`None` if the project's file is not trusted."""
+        return read_project_pins(self._workspace, self._settings.folders.data)
+
+    def pins(self, name: str) -> Pins:
+        if name not in self._pins:
+            from_project = (self.project_pins or {}).get(name)
+            self._pins[name] = Pins(self.server(name), self._settings.folders.data, from_project)
+        return self._pins[name]
 
     async def tools(
         self, server: str, sandbox: MakeSandbox | None = None, *, refresh: bool = False
-    ) -> list[Tool]:
+    ) -> list[ServerTool]:
         """List a server's tools, or raise `RemitError`.
 
         `sandbox` is used only if the server must be asked and is marked to run in one.
         `refresh` asks the server even though its list is cached.
         """
-        self.failures.pop(server, None)
+        with self._noting_failure(server):
+            return await self._source(server, frozenset()).tools(sandbox, refresh)
+
+    async def catalogue(
+        self,
+        server: str,
+        patterns: Sequence[str],
+        limits: Grant,
+        capped_by: Grant | None,
+        sandbox: MakeSandbox,
+    ) -> list[Tool]:
+        """List what a profile's `patterns` could grant of a server, or raise `RemitError`.
+
+        A server of which the limits would leave no tool is not started.
+        """
+        with self._noting_failure(server):
+            source = self._source(server, named_features(server, patterns))
+            refused = stand_ins(source.server, patterns, limits, capped_by)
+            tools = await source.tools(sandbox, start=refused is None)
+            return [*(tools or refused or ()), *source.relays]
+
+    def held_back(
+        self, tools: Sequence[Tool], grant: Grant, patterns: Sequence[str], warnings: list[str]
+    ) -> dict[str, Removal]:
+        """Find the granted tools that the user has yet to accept, and warn of them."""
+        if self.project_pins is None:
+            warnings.append(
+                f"{self._workspace / PROJECT_PINS} is new or changed, so it is ignored until you "
+                "run `remit trust`."
+            )
+        removals = {}
+        for tool in tools:
+            if isinstance(tool, ServerTool) and tool.change and tool.id in grant.tools:
+                pins, named = self.pins(tool.server), tool.id in patterns or tool.name in patterns
+                if tool.change.before is None and named and grant.trusted:
+                    # The user asked for this very tool, so this is its first use.
+                    pins.accept([tool.change.after])
+                else:
+                    removals[tool.id] = pins.removal(tool.change)
+        if removals:
+            more = f" and {len(removals) - 5} more" if len(removals) > 5 else ""
+            warnings.append(
+                f"Held back, as new or changed: {', '.join([*removals][:5])}{more}. "
+                "`remit mcp accept` shows the difference."
+            )
+        return removals
+
+    def _source(self, name: str, relayed: frozenset[str]) -> ToolSource:
+        if (name, relayed) not in self._sources:
+            require_sdk()
+            server = replace(self.server(name), relayed=relayed)
+            self._sources[name, relayed] = ToolSource(server, self._settings, self.pins(name))
+        return self._sources[name, relayed]
+
+    @contextmanager
+    def _noting_failure(self, server: str) -> Iterator[None]:
         try:
-            if server not in self._sources:
-                require_sdk()
-                self._sources[server] = ToolSource(self.server(server), self._settings)
-            return await self._sources[server].tools(sandbox, refresh)
+            yield
         except RemitError as error:
             self.failures[server] = str(error)
             raise
+        self.failures.pop(server, None)
 
     async def aclose(self) -> None:
         sources, self._sources = self._sources, {}
         await asyncio.gather(*(source.aclose() for source in sources.values()))
-
-
-def _imports_from_workspace(server: Server) -> bool:
-    """After a script's name, `-m` is the script's option, and its own imports must still work."""
-    options = takewhile(lambda word: not word.endswith(".py"), server.argv)
-    return "-m" in options and not server.config.cwd

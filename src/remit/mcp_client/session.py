@@ -6,6 +6,7 @@ import shlex
 import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, nullcontext, suppress
+from contextvars import Context
 from importlib.metadata import version
 from typing import Any, Protocol
 
@@ -18,7 +19,7 @@ from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFou
 from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 from pydantic import TypeAdapter, ValidationError
 
-from remit.core.errors import RemitError
+from remit.core.errors import RemitError, ToolError
 from remit.core.settings import Settings
 from remit.mcp_client.cache import Hints, Listed, ToolList
 from remit.mcp_client.config import Server
@@ -29,6 +30,12 @@ from remit.mcp_client.repair import repair_tool
 from remit.mcp_client.results import Json
 
 MAX_ITEMS = 50_000
+# For each list, the field that holds its items, and the key that tells them apart.
+_LISTS = {
+    "resources/list": ("resources", "uri"),
+    "resources/templates/list": ("resourceTemplates", "uriTemplate"),
+    "prompts/list": ("prompts", "name"),
+}
 # The SDK checks a result against the protocol before it applies this.
 _AS_SENT: TypeAdapter[Any] = TypeAdapter(Any)
 
@@ -42,6 +49,8 @@ class Listener(Protocol):
 
     def on_notification(self, method: str, params: Json) -> None: ...
 
+    async def on_request(self, method: str, params: Json) -> Json: ...
+
 
 class ServerSession:
     """`program` is the running server, or `None` for one at an address."""
@@ -54,6 +63,7 @@ class ServerSession:
         self._stream = program and MessageStream(program.output, program.write)
         self._remote = Remote(server, settings)
         self._has_session = False
+        self._listening: list[asyncio.Task[None]] = []
 
     @asynccontextmanager
     async def open(self, mode: str, listener: Listener) -> AsyncIterator[None]:
@@ -62,33 +72,113 @@ class ServerSession:
             listener.on_notification(message.method, dict(message.params))
             return message
 
+        def relay(feature: str, method: str, reply: type[types.Result]) -> Any:
+            async def callback(context: object, params: types.RequestParams) -> Any:
+                given = params.model_dump(mode="json", by_alias=True, exclude_none=True)
+                given.pop("_meta", None)
+                try:
+                    return reply.model_validate(await listener.on_request(method, given))
+                except ToolError as error:
+                    return types.ErrorData(code=types.INVALID_REQUEST, message=str(error))
+
+            # The SDK declares a capability only if it has a callback.
+            return callback if feature in self._server.relayed else None
+
         stream = self._stream
         transport: Any = nullcontext((stream, stream)) if stream else self._remote.streams()
         async with Client(
             transport,
             mode=mode,
             client_info=types.Implementation(name="remit", version=version("remit")),
+            sampling_callback=relay(
+                "sampling", "sampling/createMessage", types.CreateMessageResult
+            ),
+            elicitation_callback=relay("elicitation", "elicitation/create", types.ElicitResult),
+            elicitation_capabilities=types.ElicitationCapability(
+                form=types.FormElicitationCapability()
+            ),
+            # The gateway leaves out what is below its client's level.
+            log_level="debug" if "logging" in self._server.relayed else None,
             # Checking would list the server's tools first, and fail a call that has run.
             validate_tool_results=False,
             cache=None,
             middleware=[_repair_list, NotificationFilter(notice)],
         ) as self._client:
             self._has_session = self._client.protocol_version not in MODERN_PROTOCOL_VERSIONS
-            listening = asyncio.create_task(self._listen())
             try:
+                await self._ask_for_notifications()
                 yield
             finally:
-                listening.cancel()
+                for task in self._listening:
+                    task.cancel()
 
-    async def _listen(self) -> None:
-        """From 2026-07-28 on, a server announces a changed list only to a client that asks."""
-        tools = self._client.server_capabilities.tools
-        if not self._has_session and tools and tools.list_changed:
+    async def _ask_for_notifications(self) -> None:
+        offers, relayed = self._client.server_capabilities, self._server.relayed
+        if self._has_session:
+            if offers.logging is not None and "logging" in relayed:
+                with suppress(MCPError):
+                    await self._send("logging/setLevel", {"level": "debug"})
+            return
+        lists = {"tools": offers.tools, "prompts": offers.prompts, "resources": offers.resources}
+        if changing := {
+            f"{name}_list_changed": True
+            for name, offer in lists.items()
+            if offer and offer.list_changed and name in ("tools", *relayed)
+        }:
+            self._listen(changing)
+
+    def _listen(self, wanted: Json) -> asyncio.Event:
+        """From 2026-07-28 on, a server announces a change only on a request that stays open.
+
+        The event is set once the server has answered it, in whatever way.
+        """
+
+        async def listen() -> None:
             with suppress(MCPError, SubscriptionLost):
-                async with self._client.listen(tools_list_changed=True) as events:
+                async with self._client.listen(**wanted) as events:
+                    answered.set()
                     # The listener has already had each one.
                     async for _ in events:
                         pass
+
+        answered = asyncio.Event()
+        self._listening.append(asyncio.create_task(listen(), context=Context()))
+        self._listening[-1].add_done_callback(lambda task: answered.set())
+        return answered
+
+    async def relay(self, method: str, params: Json) -> Json:
+        """Make a client's request about resources or prompts. A list comes back whole."""
+        client, offers = self._client, self._client.server_capabilities
+        if method in _LISTS:
+            field, key = _LISTS[method]
+            if getattr(offers, method.partition("/")[0]) is None:
+                return {field: []}
+            try:
+                return {field: (await self._read_pages(method, field, key))[0]}
+            except MCPError as error:
+                # Many servers have resources and no templates.
+                if error.code == types.METHOD_NOT_FOUND:
+                    return {field: []}
+                raise
+        if method == "completion/complete":
+            if offers.completions is None:
+                return {"completion": {"values": []}}
+            # The gate has judged `uri` or `name`, so the reference is made from that.
+            kind, key = ("ref/resource", "uri") if params.get("uri") else ("ref/prompt", "name")
+            asked: Json = {name: params[name] for name in ("argument", "context") if name in params}
+            return await self._send(method, {"ref": {"type": kind, key: params[key]}, **asked})
+        if method == "resources/subscribe":
+            if self._has_session:
+                await self._send(method, {"uri": params["uri"]})
+            else:
+                await self._listen({"resource_subscriptions": [params["uri"]]}).wait()
+            return {}
+        result = await (
+            client.read_resource(params["uri"])
+            if method == "resources/read"
+            else client.get_prompt(params["name"], params.get("arguments"))
+        )
+        return result.model_dump(mode="json", by_alias=True, exclude_none=True, exclude={"meta"})
 
     async def list_tools(self) -> ToolList:
         if self._client.server_capabilities.tools is None:

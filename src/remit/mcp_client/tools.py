@@ -1,20 +1,33 @@
 """Turn what a server lists into a `Tool`."""
 
 import re
-from collections.abc import Awaitable, Callable
-from typing import Any
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any, NoReturn
 from urllib.parse import urlsplit
 
 from remit.context.session import CallContext
+from remit.core.errors import ToolError
 from remit.core.messages import Text
 from remit.core.patterns import matches, wildcard
-from remit.core.tool import ALL_EFFECTS, Limit, Needs, Tool, ToolResult
-from remit.mcp_client.cache import Listed
+from remit.core.tool import ALL_EFFECTS, RELAY, Limit, Needs, Tool, ToolResult
+from remit.mcp_client.cache import Hints, Listed
 from remit.mcp_client.config import Server
+from remit.mcp_client.pins import Change
+from remit.mcp_client.relay import FEATURES, TO_SERVER, Relayed, relay_id
+from remit.policy.grant import Grant
+from remit.policy.granting import with_tools
+from remit.policy.limits import Rule
 
 _ON_THIS_MACHINE = re.compile(r"(.+\.)?localhost\.?|127(\.\d+){3}|0\.0\.0\.0|::1?")
 
-type Send = Callable[[str, dict[str, Any], CallContext], Awaitable[ToolResult]]
+type Send = Callable[[Listed, dict[str, Any], CallContext], Awaitable[ToolResult]]
+
+
+class ServerTool(Tool[..., Any]):
+    server: str
+    listed: Listed
+    # How it differs from what the user has accepted.
+    change: Change | None = None
 
 
 def effects_of(server: Server, listed: Listed) -> frozenset[str]:
@@ -53,20 +66,78 @@ def _escapes(server: Server, effects: frozenset[str]) -> list[Limit]:
     return [limit for limit, touching in limits.items() if effects & touching]
 
 
-def make_tools(server: Server, catalogue: list[Listed], send: Send) -> list[Tool]:
+def make_tools(server: Server, catalogue: list[Listed], send: Send) -> list[ServerTool]:
     config = server.config
     return [
         _make_tool(server, listed, send)
         for name, listed in {listed.name: listed for listed in catalogue}.items()
         if all(only is None or matches(name, only) for only in (config.include_tools, config.tools))
         and not matches(name, config.exclude_tools + config.disabled_tools)
+        # A server must not pass a tool off as one of its relayed features.
+        and RELAY not in f"::{name}"
     ]
 
 
-def _make_tool(server: Server, listed: Listed, send: Send) -> Tool:
+def make_relays(server: Server, send: Send) -> list[Tool]:
+    """`send` takes a client's request. A server's message is only judged, not sent."""
+
+    async def judge(**params: Any) -> ToolResult:
+        return Relayed(params)
+
+    relays: list[Tool] = []
+    for feature in FEATURES:
+        name, about = relay_id(server.name, feature), f"Relays {feature} through the gateway."
+        if feature in TO_SERVER:
+            subject = "uri" if feature == "resources" else "name"
+            properties = {
+                "method": {"enum": list(TO_SERVER[feature])},
+                subject: {"type": "string", "default": ""},
+            }
+            schema = {"type": "object", "properties": properties, "required": ["method"]}
+            listed = Listed(f"relay::{feature}", schema, about, Hints(read_only_hint=True))
+            relays.append(_make_tool(server, listed, send))
+        else:
+            schema = {"type": "object"}
+            relays.append(Tool(judge, name=name, description=about, parameters=schema, effects=()))
+    return relays
+
+
+def stand_ins(
+    server: Server, patterns: Sequence[str], limits: Grant, capped_by: Grant | None
+) -> list[Tool] | None:
+    """If the limits leave no tool of a server, whatever it lists, return a tool for each pattern.
+
+    These take the place of its list, so that the profile's patterns match and refusals name a rule.
+    """
+    prefix = f"mcp::{server.name}::"
+    wanted = (pattern for pattern in patterns if RELAY not in pattern)
+    names = sorted({p.removeprefix(prefix) if p.startswith(prefix) else "*" for p in wanted})
+    denied = [rule.pattern for rule in limits.deny]
+    if capped_by and not any(tool_id.startswith(prefix) for tool_id in capped_by.tools):
+        denied.append("*")
+    by_id = [pattern for pattern in denied if "::" in pattern or pattern == "*"]
+    left = [name for name in names if not matches(prefix + name, by_id)]
+    if f"{server.name}_*" in denied:
+        left = []
+    if left:
+        # A limit that removes a tool also removes one with more effects, so try the mildest.
+        mildest = Hints(read_only_hint=True, open_world_hint=False)
+        # No pattern but `*` matches the empty name.
+        kinds = [Listed(name, {}, "", mildest) for name in ("", *server.config.options.effects)]
+        probes = ((_make_tool(server, kind, _unlisted), Rule("*", "")) for kind in kinds)
+        if with_tools(limits, probes, {}, None).tools:
+            return None
+    return [_make_tool(server, Listed(name, {}), _unlisted) for name in names]
+
+
+def _unlisted(*_: object) -> NoReturn:
+    raise ToolError("This server's tools are not known, since the profile grants none of them.")
+
+
+def _make_tool(server: Server, listed: Listed, send: Send) -> ServerTool:
     # A server's tool may have an argument of any ordinary name, `context` included.
     async def call(_remit_call: CallContext, **arguments: Any) -> ToolResult:
-        result, grant = await send(listed.name, arguments, _remit_call), _remit_call.grant
+        result, grant = await send(listed, arguments, _remit_call), _remit_call.grant
         may_write = server.sandboxed and not listed.annotations.read_only_hint
         if may_write and grant.read_only and not grant.throwaway:
             # The sandbox may discard a write that the server takes for a success.
@@ -78,7 +149,7 @@ def _make_tool(server: Server, listed: Listed, send: Send) -> Tool:
     remote = bool(server.config.url) and "network" in effects
     # Only the host matters, and the rest of an address may hold a key.
     needs = Needs(urls=[_origin(server.config.url)]) if remote else None
-    return Tool(
+    tool = ServerTool(
         call,
         name=f"mcp::{server.name}::{listed.name}",
         description=listed.description,
@@ -89,6 +160,8 @@ def _make_tool(server: Server, listed: Listed, send: Send) -> Tool:
         needs=(lambda arguments: needs) if needs else None,
         escapes=_escapes(server, effects),
     )
+    tool.server, tool.listed = server.name, listed
+    return tool
 
 
 def _origin(url: str) -> str:
