@@ -70,6 +70,8 @@ async def gate(workspace):
         ):
             for rule in fields.keys() & {"read_only", "no_network", "confirm_writes"}:
                 fields["behavior"] = {**fields.get("behavior", {}), rule: fields.pop(rule)}
+            if not fields.keys() & {"extends", "capabilities"}:
+                fields.setdefault("tools", ["*"])
             opening = App(workspace).open(
                 profile or Profile("test", **fields),
                 approver=approver,

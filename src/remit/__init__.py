@@ -20,7 +20,6 @@ if TYPE_CHECKING:
     from remit.app.wiring import App as App
     from remit.context.extensions import Call as Call
     from remit.context.extensions import Capability as Capability
-    from remit.context.extensions import Deny as Deny
     from remit.context.extensions import Plugin as Plugin
     from remit.context.extensions import RequestContext as RequestContext
     from remit.context.session import CallContext as CallContext
@@ -34,8 +33,10 @@ if TYPE_CHECKING:
     from remit.core.events import Receipt as Receipt
     from remit.core.events import Result as Result
     from remit.core.messages import Image as Image
+    from remit.core.messages import Message as Message
     from remit.core.messages import Text as Text
     from remit.core.patterns import matches as matches
+    from remit.core.protocols import Deny as Deny
     from remit.core.tool import Needs as Needs
     from remit.core.tool import Tool as Tool
     from remit.core.tool import ToolResult as ToolResult
@@ -55,8 +56,9 @@ _EXPORTS = {
     "app.wiring": "App",
     "core.errors": "ConfigError ModelError Precondition Refusal RemitError ToolError",
     "core.events": "Approval Receipt Result",
-    "context.extensions": "Call Capability Deny Plugin RequestContext",
-    "core.messages": "Image Text",
+    "context.extensions": "Call Capability Plugin RequestContext",
+    "core.messages": "Image Message Text",
+    "core.protocols": "Deny",
     "core.patterns": "matches",
     "context.session": "CallContext",
     "core.tool": "Needs Tool ToolResult tool",

@@ -43,6 +43,8 @@ class ScriptedModel:
     sync or async, from the `Request` to one of those."""
 
     name = "scripted"
+    # `Agent` then keeps its sessions out of the real database.
+    is_scripted = True
 
     def __init__(
         self, steps: Iterable[Step], *, context_window: int = 200_000, max_tools: int | None = None

@@ -5,8 +5,9 @@ import pydantic
 import pytest
 
 from remit import Needs, tool
-from remit.context.extensions import Deny, Plugin
+from remit.context.extensions import Plugin
 from remit.core.errors import BadArguments
+from remit.core.protocols import Deny
 from remit.core.signature import SchemaArguments, TypedArguments
 
 

@@ -22,7 +22,7 @@ async def attempt(workspace, profile, calls, use_subprocess=False):
     )
     script = [[start, ("agent_wait", {})], *([each] for each in calls), "Done.", "Done."]
     with ModelServer(script) as server, patch.dict(os.environ, server.env):
-        agent = Agent(Profile("parent", tool_budget=0), workspace=workspace)
+        agent = Agent(Profile("parent", tools=["*"], tool_budget=0), workspace=workspace)
         events = [event async for event in agent.stream("Delegate.")]
     spawned = next(event for event in events if isinstance(event, ToolFinished))
     if spawned.is_error:

@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from remit import ConfigError
 from remit.engine.session import Session
 from tests.enforcement import fronts
 from tests.enforcement.fronts import Rejected
@@ -228,4 +229,34 @@ async def test_a_denied_shell_runs_nothing(under, workspace):
     )
     assert result.replies[0].is_error
     assert "rule `deny`" in result.replies[0].text and "limited.md:5" in result.replies[0].text
+    assert not (workspace / "a").exists()
+
+
+async def test_rules_and_the_policy_hold(under, workspace, tmp_path, monkeypatch):
+    floor = "rules:\n  - deny: file_write\n    when: {path: '*.lock'}\npaths: {hide: [key]}"
+    monkeypatch.setenv(
+        "REMIT_POLICY", str(write(tmp_path / "policy.md", profile_text("floor", floor)))
+    )
+    write(workspace / "key", "dummy-secret")
+    result = await under(
+        "tools: [read, save]\nrules:\n  - deny: save\n    unless: {path: 'docs/*'}",
+        ("file_write", {"path": "docs/a.md", "content": "x"}),
+        ("file_write", {"path": "docs/../a.md", "content": "x"}),
+        ("file_write", {"path": "docs/a.lock", "content": "x"}),
+        ("file_read", {"path": "key"}),
+    )
+    allowed, by_rule, by_policy, hidden = result.replies
+    assert not allowed.is_error
+    assert "limited.md:6" in by_rule.text
+    assert "policy.md:5" in by_policy.text and "policy.md:7" in hidden.text
+    assert {path.name for path in workspace.rglob("*")} == {"key", "docs", "a.md"}
+
+
+@pytest.mark.parametrize("under", [f for f in fronts.EVERY_FRONT if "sub" not in f], indirect=True)
+async def test_a_broken_policy_stops_everything(under, workspace, tmp_path, monkeypatch):
+    monkeypatch.setenv(
+        "REMIT_POLICY", str(write(tmp_path / "policy.md", profile_text("p", "deny: [a")))
+    )
+    with pytest.raises((Rejected, ConfigError), match=r"policy\.md:\d"):
+        await under("tools: [shell]", ("shell_exec", {"command": "touch a"}))
     assert not (workspace / "a").exists()

@@ -102,14 +102,15 @@ async def test_max_turns():
 
 @pytest.mark.parametrize("claimed_window", [2000, 200_000])
 async def test_compaction_fits_the_window_and_parts_no_call_from_its_result(claimed_window):
-    turns = iter([*[[call("page"), call("page")]] * 20, "Done.", "Resumed."])
+    turns = iter([*[[call("page"), call("page")]] * 40, "Done.", "Resumed."])
 
     def step(request):
         if estimate_tokens(request.history) > 3000:
             return ContextOverflow("too long")
         return next(turns) if request.tools else "A summary."
 
-    page = tool(lambda: "word " * 100, name="page", effects=())
+    numbers = itertools.count()
+    page = tool(lambda: f"{next(numbers)} " + "word " * 50, name="page", effects=())
     model = ScriptedModel(itertools.repeat(step), context_window=claimed_window)
     agent = Agent(Profile("p", tools=[page]), model)
     result = await agent.run("Find the needle.")
@@ -163,7 +164,8 @@ async def test_a_session_of_a_dynamic_profile_resumes(home):
 async def test_a_listed_tool_that_is_not_installed_is_named_and_not_offered(pattern, warned):
     absent = tool(lambda: "", name="absent", missing=lambda _: "needs a widget")
     model = ScriptedModel(["Done."])
-    agent = Agent(Profile("p", tools=[pattern], tool_budget=0), model, tools=[absent])
+    agent = Agent(Profile("p", tools=[pattern], tool_budget=0), model)
+    agent.app.extensions.add(absent)
     events = [event async for event in agent.stream("Go.")]
     assert "absent" not in model.requests[0].tool_names
     assert (Notice("Not offered: absent (needs a widget).") in events) == warned

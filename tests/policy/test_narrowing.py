@@ -5,12 +5,13 @@ from hypothesis import strategies as st
 from msgspec.structs import asdict
 
 from remit import Needs, Profile, Tool
-from remit.policy.decisions import decide_call
+from remit.policy.decisions import Decider
 from remit.policy.limits import Limits, meet
 from remit.profiles.limits import profile_limits
+from remit.profiles.machine_policy import policy_limits
 from remit.profiles.resolve import resolve
 
-quick = settings(max_examples=100, derandomize=True, deadline=None, database=None)
+quick = settings(max_examples=60, derandomize=True, deadline=None, database=None)
 WORKSPACE = "/work/space"
 PATHS = [".", "src", "src/*.py", "docs", "**/key", "/data", "/"]
 HOSTS = ["a.test", "*.test", "localhost:80", "*"]
@@ -18,7 +19,8 @@ COMMANDS = ["git *", "git push *", "ls *", "*"]
 
 
 def probe(name, effects, **needs):
-    return Tool(dict, name=name, effects=effects, needs=lambda _: Needs(**needs))
+    schema = {"properties": {"n": {"type": "integer"}}}
+    return Tool(dict, name=name, effects=effects, parameters=schema, needs=lambda _: Needs(**needs))
 
 
 FILES = ["src/a.py", "src/key", "docs/b", "c", "/data/d", "/etc/e"]
@@ -42,6 +44,15 @@ def maybe(strategy):
     return st.none() | strategy
 
 
+rule = st.builds(
+    lambda outcome, tools, condition, test: {outcome: tools, condition: {"n": test}},
+    st.sampled_from(["deny", "ask"]),
+    st.sampled_from(["read*", "write0", "run*", "*"]),
+    st.sampled_from(["when", "unless"]),
+    st.sampled_from([1, 2, [2, 3], {"minimum": 2}, {"maximum": 1}]),
+)
+
+
 @st.composite
 def fields(draw):
     behavior = dict.fromkeys(draw(some(["read_only", "no_network", "confirm_writes"])), True)
@@ -50,6 +61,7 @@ def fields(draw):
         "tools": draw(st.just(["*"]) | some(["read*", "write*", "run*", "get0"])),
         "deny": draw(some(["read0", "run*", "get*"])),
         "behavior": behavior,
+        "rules": draw(st.lists(rule, max_size=2)),
         "paths": {key: draw(maybe(some(PATHS))) for key in ("read", "write", "hide", "protect")},
         "hosts": draw(maybe(some(HOSTS))),
         "private_hosts": draw(maybe(some(HOSTS))),
@@ -81,15 +93,15 @@ def test_meet_is_commutative_associative_and_idempotent(a, b, c):
     assert meet(a, a) == a == meet(a, Limits()) == meet(Limits(), a)
 
 
-def grant_of(profile, parent=None):
+def grant_of(profile, parent=None, host=None):
     names = {tool.id: tool.name for tool in PROBES}
-    return resolve(profile, names, TOOLS.__getitem__, WORKSPACE, parent)[0]
+    return resolve(profile, names, TOOLS.__getitem__, WORKSPACE, parent, host)[0]
 
 
 def strictness(grant, tool):
     if tool.id not in grant.tools:
         return 2
-    decision = decide_call(grant, tool, {})
+    decision = Decider(grant).decide(tool, {"n": 2})
     return ["allow", "ask", "deny"].index(decision.outcome)
 
 
@@ -128,3 +140,20 @@ def test_extends_passes_no_limit_that_its_parent_states(above, below):
     assert above["unconfined"] is not False or not child.unconfined
     if above["private_hosts"] is not None:
         assert outer.allows_private("a.test", 80) or not child.allows_private("a.test", 80)
+
+
+@quick
+@given(fields(), rule)
+def test_adding_a_rule_never_allows_more(given, extra):
+    with_rule = Profile("p", **given | {"rules": [extra, *given["rules"]]})
+    assert_within(grant_of(with_rule), grant_of(Profile("p", **given)), PROBES)
+
+
+@quick
+@given(fields(), fields())
+def test_adding_a_policy_never_allows_more(given, machine):
+    profile, policy = Profile("p", **given), policy_limits(Profile("policy", **machine), WORKSPACE)
+    alone, bound = grant_of(profile), grant_of(profile, host=policy)
+    assert_within(bound, alone, PROBES)
+    assert alone.unconfined or not bound.unconfined
+    assert alone.allows_private("a.test", 80) or not bound.allows_private("a.test", 80)

@@ -110,7 +110,11 @@ def test_explain_names_the_line_and_follows_delegates(own, cli):
     ],
 )
 def test_a_comparison_knows_which_way_is_wider(workspace, narrow, wide):
-    dry_run, narrow, wide = DryRun(App()), Profile("a", **narrow), Profile("b", **wide)
+    dry_run, narrow, wide = (
+        DryRun(App()),
+        Profile("a", **{"tools": ["*"]} | narrow),
+        Profile("b", **{"tools": ["*"]} | wide),
+    )
     assert compare(dry_run, narrow, dry_run, wide).widens
     assert not compare(dry_run, wide, dry_run, narrow).widens
 

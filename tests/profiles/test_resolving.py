@@ -27,8 +27,8 @@ async def test_ids_wire_names_groups_and_deny(resolve):
     assert set(resolved.grant.tools) == {*READ, "memory::store", "tool::time_now"} - {READ[2]}
 
 
-async def test_omitted_tools_is_all_or_the_parents_and_empty_is_none(resolve):
-    assert len((await resolve()).tools) > 50
+async def test_omitted_tools_is_the_parents_or_else_none_in_python(resolve):
+    assert (await resolve()).tools == []
     assert list((await resolve(extends=Profile("p", tools=["read"]))).grant.tools) == READ
     assert (await resolve(extends="explorer", tools=[])).tools == []
 
@@ -138,6 +138,9 @@ def test_filter_tools(workspace):
     ]
     assert filter_tools(definitions, "chat") == [definitions[0], definitions[2]]
     assert filter_tools(definitions, "full") == definitions
-    assert filter_tools(definitions, Profile("p", behavior={"read_only": True})) == definitions[:2]
+    assert (
+        filter_tools(definitions, Profile("p", tools=["*"], behavior={"read_only": True}))
+        == definitions[:2]
+    )
     with pytest.raises(ConfigError, match="Did you mean 'chat'"):
         filter_tools(definitions, "caht")

@@ -115,7 +115,7 @@ async def test_no_descendant_is_wider_than_an_ancestor(workspace):
         rules = ("read_only", "no_network", "confirm_writes")
         return found | {f"not {rule}" for rule in rules if not getattr(grant, rule)}
 
-    known |= {name: Profile(name) for name in names}
+    known |= {name: Profile(name, tools=["*"]) for name in names}
     for _ in range(80):
         parent, denied, reachable = None, set(), None
         for _ in range(4):

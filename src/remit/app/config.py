@@ -10,6 +10,7 @@ import msgspec
 
 from remit.core.errors import ConfigError, did_you_mean
 from remit.core.settings import Folders, Settings
+from remit.policy.environment import check_pass_env
 from remit.profiles.files import decode, read_config_file
 from remit.profiles.syntax import parse_toml
 from remit.profiles.trust import Trust, digest
@@ -81,6 +82,10 @@ def _parse(content: bytes, path: Path, base: Path, folders: Folders) -> dict[str
             key = f"{key}.{unknown[1]}".lstrip(".")
             problem = f"no such setting.{did_you_mean(unknown[1], table.__struct_fields__)}"
         raise ConfigError(f"{path}:{lines.get(key, 1)}: `{key}`: {problem}") from None
+
+    check_pass_env(
+        values.get("sandbox", {}).get("pass_env", ()), f"{path}:{lines.get('sandbox.pass_env', 1)}"
+    )
 
     def absolute(name: str) -> str:
         return os.path.normpath(base / os.path.expanduser(name))

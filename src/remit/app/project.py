@@ -14,13 +14,14 @@ from remit.context.extensions import RequestContext
 from remit.core.calling import call_users
 from remit.core.errors import ConfigError
 from remit.core.folders import default_folders
+from remit.core.model_settings import ModelSettings
 from remit.core.protocols import Approver, Model
 from remit.core.settings import Settings
 from remit.core.store import LOCAL_USER, Store
 from remit.core.tool import Tool
 from remit.policy.grant import Grant
 from remit.policy.granting import keep_delegates
-from remit.policy.limits import Limits
+from remit.policy.limits import Limits, Rule
 from remit.profiles.library import Library
 from remit.profiles.plugins import load_extensions
 from remit.profiles.profile import Profile, ProfileFunction
@@ -57,7 +58,7 @@ class Project:
         trust = Trust(self.workspace, folders.data)
         self.settings = settings or load_settings(self.workspace, folders, trust, self.warnings)
         if database:
-            self.settings = replace(self.settings, database=database)
+            self.configure(database=database)
         self.extensions = load_extensions(self.settings.plugins)
         # These were given as objects, so another process cannot load them.
         self.given = list(extensions)
@@ -66,10 +67,18 @@ class Project:
         self.mcp_files = self._find_mcp_files(mcp_configs, trust)
         # What another process must find unchanged, before it loads these files again.
         self.digests = file_digests([*self.settings.plugin_files, *self.mcp_files])
-        self._resolver = Resolver(self, self.workspace, self.extensions, self.mcp_files)
+        self._resolver = Resolver(
+            self, self.workspace, self.extensions, self.mcp_files, self.library
+        )
         self._resolved: dict[tuple[Profile, str], Resolved] = {}
-        self._models: dict[str, Model] = {}
+        # Tools that every main agent gets, on top of its profile's.
+        self.granted: list[Rule] = []
+        self._models: dict[tuple[str, ModelSettings | None], Model] = {}
         self._users = 0
+
+    def configure(self, **changes: Any) -> None:
+        """Change settings, before any session opens."""
+        self.settings = replace(self.settings, **changes)
 
     def _find_mcp_files(self, named: Sequence[str | os.PathLike[str]], trust: Trust) -> list[Path]:
         files = [Path(os.path.abspath(os.path.expanduser(path))) for path in named]
@@ -86,6 +95,10 @@ class Project:
     @property
     def mcp_servers(self) -> McpServers:
         return self._resolver.mcp_servers
+
+    @property
+    def policies(self) -> list[Profile]:
+        return self._resolver.policies
 
     def host_limits(self, workspace: str) -> Limits:
         """The limits that this machine puts on every agent."""
@@ -108,15 +121,16 @@ class Project:
                 "No model is set. Give one as `provider:name` with -m or REMIT_MODEL, or set a "
                 "provider's key, such as ANTHROPIC_API_KEY or OPENAI_API_KEY."
             )
-        if name not in self._models:
+        key = name, profile.chosen_model_settings if profile else None
+        if key not in self._models:
             from remit.models import open_model
 
-            self._models[name] = open_model(name, self.settings)
-        return self._models[name]
+            self._models[key] = open_model(name, self.settings, key[1])
+        return self._models[key]
 
     def name_of(self, model: Model) -> str | None:
         """The name that opens a model again, unless the caller made the object."""
-        return next((name for name, opened in self._models.items() if opened is model), None)
+        return next((key[0] for key, opened in self._models.items() if opened is model), None)
 
     def default_model_name(self, profile: Profile | None = None) -> str | None:
         from remit.models import default_model
@@ -138,7 +152,8 @@ class Project:
         key = (found, request.workspace)
         if parent is None and key in self._resolved:
             return self._resolved[key]
-        resolved = await self._resolver.resolve(self.library.link(found), request.workspace, parent)
+        linked, also = self.library.link(found), () if parent else self.granted
+        resolved = await self._resolver.resolve(linked, request.workspace, parent, also)
         resolved = self._read_delegates(resolved)
         # An MCP server that was down may be up by the next session.
         if parent is None and not self.mcp_files:

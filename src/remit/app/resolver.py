@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, reduce
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,10 +13,13 @@ from remit.core.protocols import Sandbox
 from remit.core.settings import Settings
 from remit.core.tool import Tool, wire_name
 from remit.engine.session import Session
+from remit.policy.environment import check_pass_env
 from remit.policy.grant import Grant, Removal
 from remit.policy.granting import remove_tools, without_sandbox
-from remit.policy.limits import Limits
+from remit.policy.limits import Limits, Rule, meet
 from remit.policy.protected import built_in_limits
+from remit.profiles.library import Library
+from remit.profiles.machine_policy import policy_limits, read_policies
 from remit.profiles.plugins import Extensions
 from remit.profiles.profile import Profile
 from remit.profiles.resolve import grant_without_tools, resolve
@@ -33,14 +36,23 @@ NOT_INSTALLED = "not installed"
 
 class Resolver:
     def __init__(
-        self, services: Services, workspace: Path, extensions: Extensions, mcp_files: Sequence[Path]
+        self,
+        services: Services,
+        workspace: Path,
+        extensions: Extensions,
+        mcp_files: Sequence[Path],
+        library: Library,
     ) -> None:
         self._services = services
-        self._settings: Settings = services.settings
         self._workspace = workspace
         self._extensions = extensions
         self._mcp_files = mcp_files
+        self._library = library
         self._lacking: dict[Tool, str | None] = {}
+
+    @property
+    def _settings(self) -> Settings:
+        return self._services.settings
 
     @cached_property
     def mcp_servers(self) -> McpServers:
@@ -48,15 +60,24 @@ class Resolver:
 
         return McpServers(self._mcp_files, self._settings, workspace=self._workspace)
 
+    @cached_property
+    def policies(self) -> list[Profile]:
+        return read_policies(self._library)
+
     def host_limits(self, workspace: str) -> Limits:
         settings = self._settings
         database = sqlite_path(settings) if settings.database else None
         loaded: list[str | Path] = [*settings.plugin_files, *self._mcp_files]
         stored = [f"{database}*"] if database else []
-        return built_in_limits(workspace, settings.folders, stored, loaded)
+        own = built_in_limits(workspace, settings.folders, stored, loaded)
+        return reduce(meet, (policy_limits(each, workspace) for each in self.policies), own)
 
     async def resolve(
-        self, profile: Profile, workspace: str, parent: Resolved | None = None
+        self,
+        profile: Profile,
+        workspace: str,
+        parent: Resolved | None = None,
+        also: Sequence[Rule] = (),
     ) -> Resolved:
         """`profile` must be linked. A parent's own tools can be named, and its hooks bind."""
         lineage = profile.lineage()
@@ -68,8 +89,12 @@ class Resolver:
         catalogue = Catalogue([*not_replaced(self._extensions.tools, own), *own, *served])
         # A child has the host's limits from its parent.
         host = None if parent else self.host_limits(workspace)
-        grant, found = resolve(profile, catalogue.names, catalogue.load, workspace, above, host)
+        grant, found = resolve(
+            profile, catalogue.names, catalogue.load, workspace, above, host, also
+        )
         warnings += found
+        for allowed in grant.pass_env:
+            check_pass_env(allowed.patterns, allowed.source)
 
         tools = [catalogue.load(tool_id) for tool_id in grant.tools]
         lacking = {tool.id: hint for tool in tools if (hint := self.lacks(tool))}

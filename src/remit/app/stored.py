@@ -7,19 +7,27 @@ from contextlib import AsyncExitStack
 from remit.app.project import Project
 from remit.core.errors import ConfigError
 from remit.core.events import Emit, Notice
+from remit.core.messages import Entry, ToolMessage, Usage
 from remit.core.protocols import Model
-from remit.core.store import SessionInfo
+from remit.core.store import SessionInfo, Store
 from remit.core.tool import to_json
 from remit.engine.history import History
-from remit.engine.run import Budget
 from remit.engine.session import Session
 from remit.policy.history import read_limits
+from remit.policy.limits import Cap
 from remit.profiles.fields import Fields
 from remit.profiles.profile import Profile
 from remit.profiles.resolved import Resolved
 from remit.profiles.trust import digest
 
 DEFAULT_TOOL_BUDGET = 4000
+DEFAULT_MAX_TURNS = 500
+# Fingerprints are stored, so a field that came later counts only where a profile sets it.
+_FIRST_FIELDS = (
+    *("name", "description", "system_prompt", "tools", "deny", "behavior", "paths", "hosts"),
+    *("private_hosts", "commands", "delegates", "unconfined", "model", "max_turns"),
+    *("tool_budget", "pin"),
+)
 
 
 async def choose_menu(
@@ -53,6 +61,7 @@ async def begin(
     *,
     message: str = "",
     max_turns: int | None = None,
+    caps: Sequence[Cap] = (),
     parent_id: str | None = None,
     reference: str = "",
     instructions: str = "",
@@ -66,9 +75,12 @@ async def begin(
     chosen = project.model(model, profile)
     offered = stored.offered if stored and stored.profile == reference else ()
     await choose_menu(session, resolved, message, chosen.max_tools, offered)
-    session.budget = Budget(max_turns or next(profile.inherited("max_turns"), Budget().turns))
-    history = History(project.store, session.user, session.id)
+    session.budget = _budget(session, profile, chosen, max_turns, caps)
+    store = project.store if project.settings.keep_sessions else None
+    history = History(store, session.user, session.id)
     await session.use_model(chosen, history, instructions)
+    if store is None:
+        return
     searching = session.menu is not session.gate
     described = SessionInfo(
         id=session.id,
@@ -82,9 +94,42 @@ async def begin(
         limits=read_limits(session.grant),
         fingerprint=fingerprint(profile),
     )
-    await project.store.save_session(described)
+    await store.save_session(described)
     if stored:
-        await history.load()
+        entries = await store.entries(session.user, session.id)
+        history.restore(entries)
+        if any(rule.after for rule in session.grant.rules):
+            await _recall_used(store, session, session.id, entries)
+
+
+def _budget(
+    session: Session, profile: Profile, model: Model, max_turns: int | None, caps: Sequence[Cap]
+) -> list[Cap]:
+    """The caller's `max_turns` replaces the profile's. Every other cap only narrows."""
+    turns = Cap("max_turns", DEFAULT_MAX_TURNS, "the default")
+    for each in profile.lineage():
+        if each.max_turns:
+            turns = Cap("max_turns", each.max_turns, each.origin.where("max_turns"))
+    budget = [Cap("max_turns", max_turns, "set for this run") if max_turns else turns]
+    budget += [*session.grant.caps, *caps]
+    for cap in budget:
+        if cap.rule == "max_cost" and not (
+            hasattr(model, "cost") and model.cost(Usage()) is not None
+        ):
+            raise ConfigError(
+                f"The price of {model.name} is not known, so `max_cost` ({cap.source}) cannot be "
+                "kept. Use `max_tokens`."
+            )
+    return budget
+
+
+async def _recall_used(store: Store, session: Session, of: str, entries: Sequence[Entry]) -> None:
+    """Rules with `after` hold across runs, also for what earlier subagents were given."""
+    for entry in entries:
+        if isinstance(entry, ToolMessage) and not entry.refused_by:
+            session.used.add(entry.tool)
+    for child in await store.sessions(session.user, parent_id=of, limit=2**31):
+        await _recall_used(store, session, child.id, await store.entries(session.user, child.id))
 
 
 async def take_over(
@@ -104,10 +149,22 @@ async def take_over(
     return stored
 
 
+def _as_first_released(profile: Profile, name: str) -> object:
+    if name == "paths":
+        return {key: getattr(profile.paths, key) for key in ("read", "write", "hide", "protect")}
+    return getattr(profile, name)
+
+
+def _later_fields(profile: Profile) -> dict[str, object]:
+    later = (name for name in Fields.__struct_fields__ if name not in (*_FIRST_FIELDS, "extends"))
+    return {name: getattr(profile, name) for name in later} | {"reveal": profile.paths.reveal}
+
+
 def fingerprint(profile: Profile) -> str:
     """A file that is named by path is trusted for one run, and an untrusted one never."""
     fields = [
-        [getattr(each, name) for name in Fields.__struct_fields__ if name != "extends"]
+        [_as_first_released(each, name) for name in _FIRST_FIELDS]
+        + [{name: value} for name, value in _later_fields(each).items() if value not in (None, ())]
         + [[parent.source for parent in each.parents]]
         for each in profile.lineage()
         if each.origin.scope == "path" or not each.origin.trusted

@@ -14,6 +14,7 @@ from remit.app.wiring import App
 from remit.core.errors import RemitError, describe_error
 from remit.core.events import Approval, Question
 from remit.core.tool import to_json
+from remit.engine.used import UsedTools
 from remit.profiles.profile import Profile
 from remit.profiles.resolved import Resolved
 from remit.subagents.job import ParentLink, run_job
@@ -25,6 +26,7 @@ from remit.subagents.process import (
     Happened,
     Start,
     Steer,
+    Used,
     read_message,
 )
 
@@ -50,8 +52,10 @@ async def work(link: socket.socket) -> None:
         except Exception as error:
             send(Ended("", describe_error(error)))
 
-    parent = ParentLink(lambda event: send(Happened(event)), ask, [])
-    decoder = msgspec.json.Decoder(Start | Steer | Answer, dec_hook=lambda kind, text: kind(text))
+    parent = ParentLink(lambda event: send(Happened(event)), ask, [], UsedTools())
+    decoder = msgspec.json.Decoder(
+        Start | Steer | Used | Answer, dec_hook=lambda kind, text: kind(text)
+    )
     running: asyncio.Task[None] | None = None
     while (data := await read_message(reader)) is not None:
         message = decoder.decode(data)
@@ -59,6 +63,8 @@ async def work(link: socket.socket) -> None:
             running = asyncio.create_task(run(message))
         elif isinstance(message, Steer):
             parent.inbox.append(message.text)
+        elif isinstance(message, Used):
+            parent.used.add(message.tool_id)
         elif not (waiting := answers.pop(message.number)).done():
             waiting.set_result(message.value)
     if running:

@@ -1,10 +1,10 @@
 """`App` opens sessions, with the adapters that their profiles need."""
 
 import os
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 from remit.app.adapters import SessionAdapters
 from remit.app.project import ProfileLike, Project
@@ -19,6 +19,8 @@ from remit.core.protocols import Approver, Asker, Model
 from remit.core.spawner import Spawner
 from remit.core.store import LOCAL_USER
 from remit.engine.session import Session
+from remit.engine.used import UsedTools
+from remit.policy.limits import Cap
 from remit.profiles.profile import DynamicProfile
 from remit.profiles.resolved import Resolved
 
@@ -65,7 +67,10 @@ class App(Project):
         model: str | Model | None = None,
         resume: str | None = None,
         max_turns: int | None = None,
+        max_tokens: int | None = None,
+        max_cost: float | None = None,
         parent_id: str | None = None,
+        used: UsedTools | None = None,
         emit: Emit = discard,
         approver: Approver | None = None,
         asker: Asker | None = None,
@@ -83,7 +88,10 @@ class App(Project):
             chosen = profile or (stored.profile if stored else "default")
             resolved = await self._resolve_once(chosen, request)
             if not stored:
-                await stack.enter_async_context(self.store.hold(request.user, request.session_id))
+                if self.settings.keep_sessions:
+                    await stack.enter_async_context(
+                        self.store.hold(request.user, request.session_id)
+                    )
             elif stored.workspace != resolved.grant.workspace:
                 raise ConfigError(
                     f"Session {resume} belongs to {stored.workspace}. Resume it there."
@@ -97,7 +105,7 @@ class App(Project):
                 model = model or stored.model or None
             # What a dynamic profile returns has no name by which it could be found again.
             found = self.library.find(chosen) if isinstance(chosen, str) else chosen
-            opening = self._session(resolved, request, emit, approver, asker)
+            opening = self._session(resolved, request, emit, approver, asker, used)
             session = await stack.enter_async_context(opening)
             await begin(
                 self,
@@ -107,6 +115,7 @@ class App(Project):
                 model,
                 message=request.message,
                 max_turns=max_turns,
+                caps=[*_cap("max_tokens", max_tokens), *_cap("max_cost", max_cost)],
                 parent_id=parent_id,
                 reference=f"python:{found.name}" if isinstance(found, DynamicProfile) else "",
             )
@@ -118,7 +127,7 @@ class App(Project):
         user: str = LOCAL_USER,
         session_id: str | None = None,
         message: str = "",
-        context: Mapping[str, Any] | None = None,
+        context: Any = None,
         workspace: str | os.PathLike[str] | None = None,
     ) -> RequestContext:
         """Describe a session that is about to open. `message` is its first prompt, if known."""
@@ -127,7 +136,7 @@ class App(Project):
             workspace=os.path.realpath(workspace) if workspace else self.workspace_of(user),
             session_id=session_id or os.urandom(8).hex(),
             message=message,
-            context=dict(context or {}),
+            context={} if context is None else context,
         )
 
     async def _resolve_once(
@@ -143,6 +152,7 @@ class App(Project):
         emit: Emit,
         approver: Approver | None,
         asker: Asker | None,
+        used: UsedTools | None = None,
     ) -> AsyncIterator[Session]:
         own = resolved.own_sandbox
         children = partial(self._children, resolved, request)
@@ -155,6 +165,7 @@ class App(Project):
             plugins=resolved.plugins,
             prompt=prompt_parts(resolved, request),
             context=request.context,
+            used=used,
             listener=emit,
             approver=self.approver_of(request.user, approver),
             asker=asker,
@@ -173,3 +184,9 @@ class App(Project):
         from remit.subagents.tree import Children
 
         return Children(self, session, request, resolved)
+
+
+def _cap(rule: Literal["max_tokens", "max_cost"], amount: float | None) -> list[Cap]:
+    if amount is not None and not amount > 0:
+        raise ConfigError(f"`{rule}` must be above 0, not {amount}.")
+    return [] if amount is None else [Cap(rule, amount, "set for this run")]

@@ -4,10 +4,12 @@ import asyncio
 import os
 import sys
 import termios
+from collections.abc import Awaitable
 
 import click
 
 from remit.cli.output import safe
+from remit.core.errors import Refusal
 from remit.core.events import Approval, Question
 from remit.core.protocols import Answer, Approver, Asker
 from remit.core.tool import to_json
@@ -25,7 +27,7 @@ def somebody_is_there() -> bool:
 
 def choose_approver(yes: bool) -> Approver | None:
     if yes:
-        return _approve_all
+        return _ApproveAll()
     return _approve if somebody_is_there() else None
 
 
@@ -33,8 +35,16 @@ def choose_asker() -> Asker | None:
     return _answer if somebody_is_there() else None
 
 
-async def _approve_all(request: Approval) -> Answer:
-    return True
+class _ApproveAll:
+    name = "--yes"
+
+    def __call__(self, request: Approval) -> Answer | Awaitable[Answer]:
+        if not request.policy:
+            return True
+        if somebody_is_there():
+            return _approve(request)
+        reason = f"{request.reason}, and --yes does not answer the policy's questions"
+        raise Refusal(reason, request.rule, request.source)
 
 
 async def _approve(request: Approval) -> Answer:

@@ -5,6 +5,7 @@ import select
 import stat
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import click
@@ -15,6 +16,7 @@ from remit.cli.display import Display
 from remit.cli.options import json_option, mcp_config_option, profile_option, was_given, yes_option
 from remit.cli.output import print_json, run_async
 from remit.core.errors import ConfigError
+from remit.core.events import Emit, Event, Result, TextDelta
 from remit.core.messages import Image
 from remit.engine.session import MAX_PROMPT_CHARACTERS, user_message
 
@@ -27,6 +29,15 @@ SILENT_STDIN_SECONDS = 1
 @click.option("-m", "--model", metavar="MODEL", help="provider:name, such as ollama:qwen3.")
 @click.option("--resume", metavar="ID", help="Go on with a stored session.")
 @click.option("--max-turns", type=click.IntRange(1), help="Stop after this many model replies.")
+@click.option("--max-tokens", type=click.IntRange(1), help="Stop after this many tokens.")
+@click.option(
+    "--max-cost", type=click.FloatRange(0, min_open=True), metavar="USD", help="Stop at this cost."
+)
+@click.option(
+    "--output-schema",
+    type=click.Path(exists=True, dir_okay=False),
+    help="Print one JSON value that fits this JSON Schema file.",
+)
 @click.option(
     "--image",
     "image_paths",
@@ -44,6 +55,9 @@ def run(
     model: str | None,
     resume: str | None,
     max_turns: int | None,
+    max_tokens: int | None,
+    max_cost: float | None,
+    output_schema: str | None,
     image_paths: tuple[str, ...],
     download: bool,
     mcp_configs: tuple[str, ...],
@@ -58,11 +72,14 @@ def run(
         app.library.find(chosen)
     images = [_read_image(path) for path in image_paths]
     prompt = "\n\n".join(filter(None, (*words, _piped_input(bool(words)))))
-    chatting = not words and sys.stdin.isatty()
+    schema = _read_schema(output_schema) if output_schema else None
+    chatting = not words and schema is None and sys.stdin.isatty()
     options: dict[str, Any] = {
         "resume": resume,
         "max_turns": max_turns,
-        "emit": print_json if as_json else choose_display(),
+        "max_tokens": max_tokens,
+        "max_cost": max_cost,
+        "emit": print_json if as_json else _show_output() if output_schema else choose_display(),
         "approver": choose_approver(yes),
         "asker": choose_asker(),
     }
@@ -79,7 +96,7 @@ def run(
 
             return await chat(app, chosen, images, options)
         async with app.converse(chosen, message=prompt, **options) as session:
-            await session.send(prompt, images)
+            await session.send(prompt, images, output=schema)
         return None
 
     run_async(start())
@@ -115,6 +132,34 @@ def choose_display() -> Display:
     from remit.cli.terminal import TerminalDisplay
 
     return TerminalDisplay()
+
+
+def _show_output() -> Emit:
+    """Show progress as usual, and keep stdout for the one value."""
+    display = Display()
+
+    def show(event: Event) -> None:
+        if isinstance(event, Result) and event.status == "done":
+            print_json(event.output)
+        if not isinstance(event, TextDelta):
+            display(event)
+
+    return show
+
+
+def _read_schema(path: str) -> dict[str, Any]:
+    import json
+
+    from remit.engine.output import OutputType
+    from remit.profiles.files import read_config_file
+
+    try:
+        schema = json.loads(read_config_file(Path(path)))
+        if not isinstance(schema, dict):
+            raise ValueError("it must be a JSON object")
+        return OutputType(schema).schema
+    except (ValueError, RecursionError, ConfigError) as error:
+        raise ConfigError(f"{path} is not a JSON Schema: {error}") from None
 
 
 def _piped_input(has_prompt: bool) -> str:

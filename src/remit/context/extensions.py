@@ -17,8 +17,8 @@ class RequestContext(Struct, frozen=True, kw_only=True):
     workspace: str
     session_id: str = ""
     message: str = ""
-    # The caller's own values.
-    context: dict[str, Any] = {}
+    # The caller's own object.
+    context: Any = {}
 
 
 # Returns text for the system prompt.
@@ -31,12 +31,6 @@ class Call(Struct, frozen=True):
     tool: Tool
     arguments: dict[str, Any]
     context: CallContext
-
-
-class Deny(Struct, frozen=True):
-    """Returned by `before_tool_call` to refuse the call."""
-
-    reason: str
 
 
 class Plugin:

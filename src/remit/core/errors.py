@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from remit.core.events import Result
+from remit.core.events import Result, Stop
 
 
 class RemitError(Exception):
@@ -21,6 +21,14 @@ class ConfigError(RemitError):
 
 class UnknownProfile(ConfigError):
     """No profile has the name. A broken one is a plain `ConfigError`."""
+
+
+class Stopped(RemitError):
+    """A budget or the loop guard ended the run, which can be resumed."""
+
+    def __init__(self, message: str, stop: Stop = "budget") -> None:
+        super().__init__(message)
+        self.stop = stop
 
 
 class ModelError(RemitError):
@@ -56,6 +64,10 @@ class Refusal(ToolError):
 
     def __str__(self) -> str:
         return f"Refused: {self.reason} (rule `{self.rule}`, {self.source})"
+
+
+class Expired(Refusal):
+    """An approver raises this when nobody has answered in time."""
 
 
 def describe_error(error: BaseException) -> str:

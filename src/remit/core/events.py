@@ -106,7 +106,6 @@ class TurnFinished(Struct, tag="turn"):
     """The model finished one reply."""
 
     usage: Usage
-    cost: float | None = None
     # The reply was a summary of the history, and so no turn of the run.
     summary: bool = False
 
@@ -124,6 +123,8 @@ class Approval(Struct, tag="approval"):
     preview: str = ""
     # The subagent that asks, if it is not the main agent.
     agent: str = ""
+    # The machine's policy asks, so `--yes` does not answer.
+    policy: bool = False
 
 
 class Answered(Struct, tag="answer"):
@@ -132,6 +133,9 @@ class Answered(Struct, tag="answer"):
     call_id: str
     rule: str
     approved: bool
+    # The user, or what answered for them, such as `--yes`.
+    by: str = ""
+    expired: bool = False
 
 
 class Question(Struct, tag="question"):
@@ -168,6 +172,8 @@ class ChildEvent(Struct, tag="child"):
 
 
 Status = Literal["done", "failed", "cancelled"]
+# Why a run stopped asking the model, if it was not for an error.
+Stop = Literal["answer", "output_limit", "budget", "loop"]
 
 
 class Result(Struct, tag="result"):
@@ -178,6 +184,9 @@ class Result(Struct, tag="result"):
     receipt: Receipt
     status: Status = "done"
     error: str | None = None
+    stop: Stop = "answer"
+    # The answer as a value, if the run was given an output type or schema.
+    output: Any = None
 
 
 Event = (

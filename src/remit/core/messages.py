@@ -101,11 +101,13 @@ class ToolMessage(Struct, frozen=True, omit_defaults=True, tag="tool", tag_field
 Message = UserMessage | AssistantMessage | ToolMessage
 
 
-class Summary(Struct, frozen=True, tag="summary", tag_field="role"):
+class Summary(Struct, frozen=True, omit_defaults=True, tag="summary", tag_field="role"):
     """Stands in, for the model, for all that precedes it but the last `kept` messages."""
 
     text: str
     kept: int
+    # Only the tool output among those messages is dropped, and `text` stands in for each.
+    outputs_only: bool = False
 
 
 Entry = Message | Summary

@@ -7,6 +7,8 @@ from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 from typing import Any, Literal, Protocol
 
+from msgspec import Struct
+
 from remit.core.errors import ToolError
 from remit.core.events import Approval, Emit, Question
 from remit.core.messages import AssistantMessage, Message, ToolCall
@@ -128,7 +130,13 @@ class Egress(Protocol):
     async def aclose(self) -> None: ...
 
 
+class Deny(Struct, frozen=True):
+    """A refusal with a reason for the model, from a `before_tool_call` hook or an approver."""
+
+    reason: str
+
+
 # "session" also approves the same question for the rest of the session.
-Answer = bool | Literal["session"]
+Answer = bool | Literal["session"] | Deny
 type Approver = Callable[[Approval], Answer | Awaitable[Answer]]
 type Asker = Callable[[Question], str | Awaitable[str | None] | None]

@@ -62,7 +62,7 @@ class ReceiptCounter:
         receipt = self.receipt
         if isinstance(event, TurnFinished):
             self.tokens_used += event.usage.total
-            spent, cost = receipt.cost, event.cost
+            spent, cost = receipt.cost, event.usage.cost
             receipt.cost = None if spent is None or cost is None else spent + cost
         elif isinstance(event, ToolFinished) and not isolated:
             self._add_files(event.changed)

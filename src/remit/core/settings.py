@@ -69,6 +69,8 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     plugins: tuple[str, ...] = ()
     # A PostgreSQL address or a SQLite file.
     database: str | None = None
+    # False keeps no message of any session.
+    keep_sessions: bool = True
     knowledge: tuple[str, ...] = ()
     skills: tuple[str, ...] = ()
     sandbox: SandboxSettings = SandboxSettings()

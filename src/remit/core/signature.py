@@ -143,7 +143,7 @@ class SchemaArguments:
             return jsonschema_rs.validator_for(self.schema, retriever=refuse_to_fetch)
         except (ValueError, jsonschema_rs.ReferencingError) as error:
             reason = str(error).partition("\n")[0]
-            raise ConfigError(f"The tool's JSON Schema is not valid: {reason}") from None
+            raise ConfigError(f"The JSON Schema is not valid: {reason}") from None
 
     def parse(self, arguments: dict[str, Any]) -> dict[str, Any]:
         """Return arguments that fit the schema. May change `arguments`: see `_convert`."""

@@ -9,7 +9,7 @@ from typing import Any
 
 import msgspec
 
-from remit.context.extensions import Call, Deny, Plugin
+from remit.context.extensions import Call, Plugin
 from remit.context.observer import Observer
 from remit.context.session import CallContext, SessionView, current_call
 from remit.core.calling import call_off_loop
@@ -23,10 +23,12 @@ from remit.core.errors import (
 )
 from remit.core.events import Approval, FilesChanged, Refused, ToolFinished, ToolStarted
 from remit.core.messages import Text, ToolCall
+from remit.core.protocols import Deny
 from remit.core.signature import context_parameter
 from remit.core.tool import RELAY, Tool, ToolResult, ToolSpec
 from remit.core.truncate import truncate
-from remit.policy.decisions import Decision, decide_call, decide_tool
+from remit.engine.used import UsedTools
+from remit.policy.decisions import Decider, Decision, decide_tool
 
 MAX_ARGUMENT_CHARACTERS = 32 << 20
 # A tool that calls `sys.exit`, as argparse does, must not end the host.
@@ -39,11 +41,14 @@ class Gate:
         session: SessionView,
         tools: Sequence[Tool],
         plugins: Sequence[Plugin],
+        used: UsedTools,
         make_observers: Callable[[], Sequence[Observer]],
     ) -> None:
         self.session = session
         self.tools = {tool.name: tool for tool in tools if tool.id in session.grant.tools}
         self.plugins = plugins
+        self._used = used
+        self._decider = Decider(session.grant)
         self._make_observers = make_observers
         self._observers: Sequence[Observer] = ()
         for plugin in plugins:
@@ -129,7 +134,7 @@ class Gate:
         if self.plugins:
             call = await self._before_hooks(call)
             parsed = tool.arguments.parse(call.arguments)
-        decision = decide_call(grant, tool, parsed)
+        decision = self._decider.decide(tool, parsed, self._used.ids)
         if decision.outcome == "deny":
             raise decision.refusal()
         return call, parsed, decision
@@ -146,6 +151,8 @@ class Gate:
         for observer in observers:
             await observer.before_change(call)
         result = await self._execute(call, parsed)
+        if not result.refusal:
+            self._used.add(call.tool.id)
         # The first observer is the outermost: it sees what the others left.
         for observer in reversed(observers):
             if note := await observer.after_change(call):
@@ -183,8 +190,9 @@ class Gate:
         preview = ask.preview
         if tool.preview and self.session.approver:
             preview = await call_off_loop(tool.preview, parsed, context)
+        why = ask.reason, ask.rule, ask.source
         request = Approval(
-            context.call_id, tool.id, call.arguments, ask.reason, ask.rule, ask.source, preview
+            context.call_id, tool.id, call.arguments, *why, preview, policy=ask.policy
         )
         await self.session.require_approval(request, ask.scope)
 

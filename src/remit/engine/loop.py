@@ -1,18 +1,22 @@
 """The one loop: ask the model, run its calls through the gate, and repeat until it answers."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
-from remit.core.errors import ContextOverflow, RemitError
+from remit.core.errors import BadArguments, ContextOverflow, RemitError
 from remit.core.events import Emit, Event, Notice, TextDelta, TurnFinished
 from remit.core.messages import AssistantMessage, Text, ToolCall, ToolMessage, Usage, UserMessage
-from remit.core.protocols import Menu, Model
+from remit.core.protocols import Chat, Menu, Model
 from remit.core.store import StoreError
 from remit.core.tool import Tool
 from remit.engine.history import History
+from remit.engine.output import ATTEMPTS, OutputType
+from remit.engine.repeats import Repeats
 from remit.engine.run import Run
 
 # The rest of the window is room for the reply.
@@ -27,19 +31,24 @@ class Loop:
         self._emit = emit
         # Messages for a running agent, which it reads before its next turn.
         self.inbox: list[str] = []
+        self._system = system
+        self._schema: dict[str, Any] | None = None
         self._chat = model.chat(system, menu.specs)
+        self._repeats = Repeats()
         self._window = model.context_window
         # The text of the reply that is streaming.
         self._streamed: list[str] = []
 
-    async def run(self, prompt: UserMessage | None, run: Run) -> str:
-        """Return the answer. With no prompt, go on from where the history stops."""
+    async def run(self, prompt: UserMessage | None, run: Run, output: OutputType | None) -> None:
+        """Give the run its answer. With no prompt, go on from where the history stops."""
+        self._use_schema(output.schema if output else None)
+        self._repeats = Repeats()
         await self.history.close_open_calls()
         if prompt:
             await self.history.add(prompt)
         self.history.drop_stopped()
         try:
-            return await self._answer(run)
+            await self._answer(run, output)
         except StoreError:
             raise
         except (Exception, asyncio.CancelledError) as error:
@@ -48,29 +57,51 @@ class Loop:
                 await self.history.add(AssistantMessage(text, stopped=_cause(error)))
             raise
 
-    async def _answer(self, run: Run) -> str:
+    async def _answer(self, run: Run, output: OutputType | None) -> None:
+        misfits = 0
         while True:
-            run.check_budget()
             while self.inbox:
                 await self.history.add(UserMessage((Text(self.inbox.pop(0)),)))
+            run.check_budget(min(self.history.tokens, self._window))
             reply = await self._reply()
-            if not reply.calls and not self.inbox:
-                return reply.text
-            await self._run_calls(reply.calls)
+            if reply.calls or self.inbox:
+                await self._run_calls(reply.calls)
+                self._repeats.end_turn()
+                continue
+            run.answer, run.stop = reply.text, "output_limit" if reply.cut_short else "answer"
+            try:
+                run.output = output and output.parse(reply.text)
+                return
+            except BadArguments as problem:
+                if (misfits := misfits + 1) == ATTEMPTS:
+                    raise RemitError(
+                        f"The answer does not fit the result type: {problem}"
+                    ) from None
+                self.inbox.append(
+                    f"That answer does not fit the schema: {problem}. Answer with the JSON alone."
+                )
+
+    def _use_schema(self, schema: dict[str, Any] | None) -> None:
+        """Let the provider hold the answer to the schema, where it can."""
+        if schema != self._schema and getattr(self.model, "takes_output_schema", False):
+            chat: Callable[..., Chat] = self.model.chat
+            self._schema = schema
+            self._chat = chat(self._system, self.menu.specs, output_schema=schema)
 
     async def _reply(self) -> AssistantMessage:
         history = self.history
         if history.tokens > self._window * COMPACT_AT and len(history.messages) > 2:
-            await self._compact(self._window)
+            await self._shorten(self._window)
         try:
             reply = await self._stream()
         except ContextOverflow:
             if len(history.messages) < 2:
                 raise
-            await self._compact(min(self._window, history.tokens))
+            await self.summarise(min(self._window, history.tokens))
             reply = await self._stream()
+        reply = replace(reply, usage=self._priced(reply.usage))
         await history.add(reply)
-        self._emit(TurnFinished(reply.usage, self._cost(reply.usage)))
+        self._emit(TurnFinished(reply.usage))
         if reply.cut_short:
             self._emit(Notice("The reply stopped at the model's output limit."))
         return reply
@@ -86,18 +117,27 @@ class Loop:
         self._streamed = []
         return reply
 
-    async def _compact(self, window: int) -> None:
+    async def _shorten(self, window: int) -> None:
+        from remit.engine.compaction import drop_outputs
+
+        if not (entry := drop_outputs(self.history, window)):
+            return await self.summarise(window)
+        self._emit(Notice("Dropping old tool output to fit the model's window."))
+        return await self.history.add(entry)
+
+    async def summarise(self, window: int) -> None:
         from remit.engine.compaction import summarise
 
         self._emit(Notice("Summarising the earlier conversation to fit the model's window."))
-        summary, usage = await summarise(self.model, self.history.messages, window)
-        self._emit(TurnFinished(usage, self._cost(usage), summary=True))
+        summary, usage = await summarise(self.model, self.history, window)
+        self._emit(TurnFinished(self._priced(usage), summary=True))
         await self.history.add(summary)
 
-    def _cost(self, usage: Usage) -> float | None:
-        # A user's own model object need not know its price.
-        cost: float | None = self.model.cost(usage) if hasattr(self.model, "cost") else None
-        return cost
+    def _priced(self, usage: Usage) -> Usage:
+        """Remit's own models price each reply. A user's model object may have `cost`."""
+        if usage.cost is None and hasattr(self.model, "cost"):
+            return replace(usage, cost=self.model.cost(usage))
+        return usage
 
     async def _run_calls(self, calls: Sequence[ToolCall]) -> None:
         """Calls that change nothing run side by side; any other runs alone, in its place."""
@@ -122,7 +162,10 @@ class Loop:
     async def _run_call(self, call: ToolCall) -> ToolMessage:
         result = await self.menu.call(call)
         rule = result.refusal.rule if result.refusal else ""
-        return ToolMessage(call.id, call.name, result.content, result.is_error, result.tool, rule)
+        message = ToolMessage(
+            call.id, call.name, result.content, result.is_error, result.tool, rule
+        )
+        return self._repeats.note(call, message)
 
 
 def _cause(error: BaseException) -> str:

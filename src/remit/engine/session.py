@@ -10,7 +10,7 @@ from remit.context.extensions import Plugin
 from remit.context.observer import Observer
 from remit.context.session import Services, SessionView
 from remit.core.calling import call_off_loop
-from remit.core.errors import ConfigError, Refusal, RemitError, describe_error
+from remit.core.errors import ConfigError, Expired, Refusal, RemitError, Stopped, describe_error
 from remit.core.events import (
     Answered,
     Approval,
@@ -24,16 +24,19 @@ from remit.core.events import (
     Status,
     discard,
 )
-from remit.core.messages import Image, UserMessage
-from remit.core.protocols import Approver, Asker, Egress, Menu, Model, Sandbox
+from remit.core.messages import Image, Message, Text, ToolMessage, UserMessage
+from remit.core.protocols import Approver, Asker, Deny, Egress, Menu, Model, Sandbox
 from remit.core.spawner import Spawner
 from remit.core.tool import Tool, ToolResult
 from remit.core.truncate import DEFAULT_LIMIT
 from remit.engine.gate import Gate
 from remit.engine.history import History
 from remit.engine.loop import Loop
-from remit.engine.run import Budget, Run
+from remit.engine.output import OutputType
+from remit.engine.run import Run
+from remit.engine.used import UsedTools
 from remit.policy.grant import Grant
+from remit.policy.limits import Cap
 
 MAX_PROMPT_CHARACTERS = 8 << 20
 # A part of the system prompt: text, or a function, sync or async, from the session to text.
@@ -68,6 +71,7 @@ class Session:
         plugins: Sequence[Plugin] = (),
         prompt: Sequence[PromptPart] = (),
         context: Any = None,
+        used: UsedTools | None = None,
         listener: Emit = discard,
         approver: Approver | None = None,
         asker: Asker | None = None,
@@ -87,12 +91,13 @@ class Session:
         self.warnings: list[str] = []
         self.output_limit = DEFAULT_LIMIT
         self.seen_files: dict[Path, tuple[Hashable, int | None]] = {}
-        self.budget = Budget()
-        # The current or the latest one. Calls outside `running` count here too.
-        self.run = Run(self.budget)
         # For a subagent, its parent's `root_run`.
         self.parent_run: tuple[str, str] | None = None
-        self.gate = Gate(self, tools, plugins, lambda: services.observers(self))
+        self.budget: Sequence[Cap] = grant.caps
+        self.used = used or UsedTools()
+        # The current or the latest one. Calls outside `running` count here too.
+        self.run = Run(self.budget)
+        self.gate = Gate(self, tools, plugins, self.used, lambda: services.observers(self))
         # The gate, or tool search in front of it.
         self.menu: Menu = self.gate
         # Subagents inherit it.
@@ -139,15 +144,30 @@ class Session:
         system = "\n\n".join(filter(None, (await self.instructions(), instructions)))
         self.loop = Loop(model, self.menu, system, history, self.emit)
 
-    async def send(self, prompt: str | None, images: Sequence[Image] = ()) -> Result:
-        """Run to an answer. With no prompt, an interrupted run goes on from its stored messages."""
+    async def add_history(self, messages: Sequence[Message]) -> None:
+        """Take the earlier messages of a caller that keeps the conversation itself."""
+        for message in messages:
+            await self.loop.history.add(message)
+            if isinstance(message, ToolMessage) and not message.refused_by:
+                self.used.add(message.tool)
+
+    async def send(
+        self, prompt: str | None, images: Sequence[Image] = (), *, output: Any = None
+    ) -> Result:
+        """Run to an answer. With no prompt, an interrupted run goes on from its stored messages.
+
+        `output` is a type or a JSON Schema for the result's `output`.
+        """
         message = None if prompt is None else user_message(prompt, images)
+        wanted = None if output is None else OutputType(output)
+        if message and wanted:
+            message = UserMessage((*message.content, Text(wanted.request)))
         async with self.running() as run:
             tools = [spec.name for spec in self.loop.menu.specs]
             self.emit(Started(self.id, self.grant.profile, self.loop.model.name, tools))
             while self.warnings:
                 self.emit(Notice(self.warnings.pop(0)))
-            run.answer = await self.loop.run(message, run)
+            await self.loop.run(message, run, wanted)
         return run.result
 
     @asynccontextmanager
@@ -177,7 +197,9 @@ class Session:
             "Cancelled." if status == "cancelled" else describe_error(error) if error else None
         )
         run.error = error
-        run.result = Result("" if error else run.answer, self.id, run.receipt, status, problem)
+        stop = error.stop if isinstance(error, Stopped) else run.stop
+        text = "" if error else run.answer
+        run.result = Result(text, self.id, run.receipt, status, problem, stop, run.output)
         self.emit(run.result)
 
     @property
@@ -220,17 +242,28 @@ class Session:
             reason = f"{request.reason}, and nobody is there to approve it"
             raise Refusal(reason, request.rule, request.source)
         key = (request.tool, request.rule, request.source, scope)
+        # `--yes` has a name, and a person's approver has none.
+        by = "" if request.policy else getattr(self.approver, "name", "")
+        answered = Answered(request.call_id, request.rule, False, by or self.user)
         async with self.asking:
             answer: Any = True
-            if key not in self._approved:
-                self.emit(request)
-                answer = await call_off_loop(self.approver, request)
+            try:
+                if key not in self._approved:
+                    self.emit(request)
+                    answer = await call_off_loop(self.approver, request)
+                answered.approved = answer is True or answer == "session"
+            except Refusal as refusal:
+                answered.by, answered.expired = "", isinstance(refusal, Expired)
+                self.emit(answered)
+                raise
+            self.emit(answered)
             if answer == "session":
                 self._approved.add(key)
-            approved = answer is True or answer == "session"
-            self.emit(Answered(request.call_id, request.rule, approved))
-        if not approved:
-            raise Refusal(f"{request.reason}, and the user said no", request.rule, request.source)
+        if not answered.approved:
+            why = f": {answer.reason}" if isinstance(answer, Deny) else ""
+            raise Refusal(
+                f"{request.reason}, and the user said no{why}", request.rule, request.source
+            )
 
     async def pass_on(self, request: Approval | Question) -> Any:
         """Put a subagent's approval or question to this session's user, in its turn."""

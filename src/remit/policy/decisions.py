@@ -1,16 +1,18 @@
 """Decide on one call. Each decision is a value, and making one changes nothing."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Collection, Hashable, Iterable, Iterator
 from typing import Any
 from urllib.parse import urlsplit
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from remit.core.errors import Refusal, ToolError, did_you_mean
 from remit.core.events import Outcome
 from remit.core.tool import Needs, Tool, to_json, wire_name
 from remit.policy.grant import Grant
-from remit.policy.limits import Rule
+from remit.policy.limits import CallRule, Limits
+from remit.policy.rules import ToolRules
 
 NOTHING = Needs()
 
@@ -27,6 +29,8 @@ class Decision(Struct, frozen=True):
     preview: str = ""
     # Whether the call could change files.
     changes: bool = False
+    # The machine's policy asks, so only a person may answer.
+    policy: bool = False
 
     @classmethod
     def of(cls, refusal: Refusal) -> Decision:
@@ -51,39 +55,88 @@ def decide_tool(grant: Grant, name: str, offered: Iterable[str] = ()) -> Decisio
     return Decision("deny", f"{reason}.{hint}" if hint else reason, "tools", grant.source)
 
 
-def decide_call(grant: Grant, tool: Tool, arguments: dict[str, Any]) -> Decision:
-    """Judge a granted tool's final arguments. Raises `ToolError` for a malformed path or URL."""
-    needs = tool.needs(arguments) if tool.needs else NOTHING
+class Decider:
+    """Judges calls under one grant. It keeps nothing but each tool's compiled rules."""
+
+    def __init__(self, grant: Grant) -> None:
+        self._grant = grant
+        self._rules: dict[str, ToolRules] = {}
+
+    def decide(self, tool: Tool, arguments: dict[str, Any], used: Collection[str] = ()) -> Decision:
+        """Judge a granted tool's final arguments. Raises `ToolError` for a malformed path or URL.
+
+        `used` holds the ids of the tools that have given a result, for rules with `after`.
+        """
+        grant = self._grant
+        needs = tool.needs(arguments) if tool.needs else NOTHING
+        writes = bool(needs.writes or (tool.effects | needs.effects) & {"write", "exec"})
+        changes = not grant.read_only and (writes or "paths" in tool.escapes)
+        try:
+            _check(grant, tool, needs)
+            asks = [*_asks(grant, tool, needs, writes)]
+            asks += [
+                replace(ask, policy=True)
+                for policy in grant.policies
+                for ask in _asks(policy, tool, needs, writes)
+            ]
+        except Refusal as refusal:
+            return Decision.of(refusal)
+        if by_rule := self._by_rule(tool, arguments, needs, used):
+            if by_rule.outcome == "deny":
+                return by_rule
+            asks.insert(0, by_rule)
+        if tool.approval:
+            asks.append(Decision("ask", f"{tool.name} always needs approval", "approval", tool.id))
+        if grant.unconfined and tool.uses_sandbox:
+            reason = f"{tool.name} would run outside the sandbox"
+            asks.insert(
+                0, Decision("ask", reason, "unconfined", grant.unconfined, to_json(arguments))
+            )
+        if not asks:
+            source = grant.tools[tool.id].source
+            return Decision("allow", "no rule stops it", "tools", source, changes=changes)
+        return replace(_one_question(asks), preview=needs.command or "", changes=changes)
+
+    def _by_rule(
+        self, tool: Tool, arguments: dict[str, Any], needs: Needs, used: Collection[str]
+    ) -> Decision | None:
+        if not (rules := self._grant.rules_by_tool.get(tool.id)):
+            return None
+        if tool.id not in self._rules:
+            self._rules[tool.id] = ToolRules(rules, tool.parameters)
+        if not (rule := self._rules[tool.id].first_fired(self._grant, arguments, needs, used)):
+            return None
+        verb = "is denied" if rule.outcome == "deny" else "needs approval"
+        reason = rule.reason or f"{tool.name} {verb}{describe_conditions(rule)}"
+        # A yes to some arguments never covers others.
+        scope = to_json(arguments) if rule.when or rule.unless else None
+        return Decision(rule.outcome, reason, "rules", rule.source, scope, policy=rule.policy)
+
+
+def describe_conditions(rule: CallRule) -> str:
+    def tests(pairs: Iterable[tuple[str, str]]) -> str:
+        return " and ".join(f"{name} fits {test[:200]}" for name, test in pairs)
+
+    parts = {
+        "when": tests(rule.when),
+        "unless": tests(rule.unless),
+        "after": ", ".join(rule.after[:3]),
+    }
+    return "".join(f" {word} {text}" for word, text in parts.items() if text)
+
+
+def _one_question(asks: list[Decision]) -> Decision:
+    """A call gets one question, the gravest. A policy's joins it, since it needs a person."""
+    gravest = min(asks, key=lambda ask: ask.rule == "confirm_writes")
+    by_policy = next((ask for ask in asks if ask.policy), gravest)
+    reason = ", and ".join(dict.fromkeys((gravest.reason, by_policy.reason)))
+    # An answer of "session" must not cover a later call that meets other rules.
+    scope = tuple((ask.rule, ask.source, ask.scope) for ask in asks)
+    return replace(by_policy, reason=reason, scope=scope)
+
+
+def _check(grant: Grant, tool: Tool, needs: Needs) -> None:
     effects = tool.effects | needs.effects
-    try:
-        asking = _check(grant, tool, needs, effects)
-    except Refusal as refusal:
-        return Decision.of(refusal)
-    writes = bool(needs.writes or effects & {"write", "exec"})
-    changes = not grant.read_only and (writes or "paths" in tool.escapes)
-    preview = needs.command or ""
-
-    def ask(reason: str, rule: str, source: str, scope: Hashable = None) -> Decision:
-        return Decision("ask", reason, rule, source, scope, preview, changes)
-
-    # A call gets one question, the gravest. A yes to a command never covers another command.
-    if grant.unconfined and tool.uses_sandbox:
-        reason = f"{tool.name} would run outside the sandbox"
-        return ask(reason, "unconfined", grant.unconfined, to_json(arguments))
-    if asking:
-        return ask(
-            f"the command matches `{asking.pattern}`", "commands.ask", asking.source, preview
-        )
-    if tool.approval:
-        return ask(f"{tool.name} always needs approval", "approval", tool.id)
-    if grant.confirm_writes and writes:
-        return ask(f"{tool.name} can change things", "confirm_writes", grant.confirm_writes)
-    source = grant.tools[tool.id].source
-    return Decision("allow", "no rule stops it", "tools", source, changes=changes)
-
-
-def _check(grant: Grant, tool: Tool, needs: Needs, effects: frozenset[str]) -> Rule | None:
-    """Raise `Refusal` if a limit forbids the call. Return the `commands.ask` rule that it meets."""
     if grant.read_only and "write" in effects:
         raise Refusal(f"this call of {tool.name} would write", "read_only", grant.read_only)
     if grant.no_network and "network" in effects:
@@ -94,11 +147,20 @@ def _check(grant: Grant, tool: Tool, needs: Needs, effects: frozenset[str]) -> R
         grant.check_write(grant.real_path(path))
     for url in needs.urls:
         _check_url(url, grant)
-    if needs.command is None or not grant.commands_limited:
-        return None
-    from remit.policy.shell.commands import judge_command
 
-    return judge_command(needs.command, grant)
+
+def _asks(limits: Limits, tool: Tool, needs: Needs, writes: bool) -> Iterator[Decision]:
+    """Raises `Refusal` for a command that may not run at all."""
+    if needs.command is not None and limits.commands_limited:
+        from remit.policy.shell.commands import judge_command
+
+        if rule := judge_command(needs.command, limits):
+            # A yes to a command never covers another command.
+            reason = f"the command matches `{rule.pattern}`"
+            yield Decision("ask", reason, "commands.ask", rule.source, needs.command)
+    if limits.confirm_writes and writes:
+        reason = f"{tool.name} can change things"
+        yield Decision("ask", reason, "confirm_writes", limits.confirm_writes)
 
 
 def _check_url(url: str, grant: Grant) -> None:

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from msgspec import Struct, field
 
 from remit.core.errors import Refusal, ToolError
-from remit.core.patterns import covers, host_matches
-from remit.policy.limits import BUILT_IN, WORKSPACE_ONLY, Allowlist, Limits, Rule
+from remit.core.patterns import covers, host_matches, wildcard
+from remit.policy.limits import BUILT_IN, WORKSPACE_ONLY, Allowlist, CallRule, Cap, Limits, Rule
 from remit.policy.paths import fold, split
 from remit.policy.protected import is_protected
 
@@ -39,6 +39,12 @@ class Grant(Limits, frozen=True, kw_only=True):
     write: tuple[Allowlist, ...] = (WORKSPACE_ONLY,)
     unconfined: str = ""
     private_hosts: tuple[Allowlist, ...] = ()
+    reveal: tuple[Allowlist, ...] = ()
+    secrets: tuple[Allowlist, ...] = ()
+    pass_env: tuple[Allowlist, ...] = ()
+
+    # By tool id, those of `rules` that name the tool. Their `after` holds the ids that it names.
+    rules_by_tool: dict[str, tuple[CallRule, ...]] = field(default_factory=dict)
 
     delegates: tuple[Rule, ...] = ()
     # 0 for the main agent, 1 for its children, and so on.
@@ -105,11 +111,36 @@ class Grant(Limits, frozen=True, kw_only=True):
                 listed = ", ".join(allowed.patterns) or "none"
                 raise Refusal(f"{host} is not an allowed host ({listed})", "hosts", allowed.source)
 
+    def may_open_private(self, host: str, port: int) -> bool:
+        """Tell whether the policy lets an approval or a setting open a private host."""
+        lists = self.only_private_hosts
+        return not lists or _permits(lists, lambda pattern: host_matches(pattern, host, port))
+
     def allows_private(self, host: str, port: int) -> bool:
-        return bool(self.private_hosts) and all(
-            any(host_matches(pattern, host, port) for pattern in allowed.patterns)
-            for allowed in self.private_hosts
-        )
+        return _permits(self.private_hosts, lambda pattern: host_matches(pattern, host, port))
+
+    def reveals(self, real_path: str) -> bool:
+        return _permits(self.reveal, lambda p: self._covers(p, real_path, self.workspace))
+
+    def passes_env(self, name: str) -> bool:
+        return _permits(self.pass_env, lambda pattern: wildcard(pattern, name))
+
+    @property
+    def secret_names(self) -> list[str]:
+        """The variables for which programs get a placeholder."""
+        names = [[p.partition(" ")[0] for p in each.patterns] for each in self.secrets]
+        return [n for n in dict.fromkeys(names[0]) if all(n in o for o in names)] if names else []
+
+    def may_send(self, secret: str, host: str, port: int) -> bool:
+        def fits(pattern: str) -> bool:
+            name, _, hosts = pattern.partition(" ")
+            return name == secret and host_matches(hosts, host, port)
+
+        return _permits(self.secrets, fits)
+
+    def cap(self, rule: str) -> Cap | None:
+        """The tightest cap of one kind."""
+        return min((c for c in self.caps if c.rule == rule), key=lambda c: c.amount, default=None)
 
     def relative(self, real_path: str) -> str:
         """Shorten a path in the workspace; leave any other as it is."""
@@ -140,6 +171,11 @@ class Grant(Limits, frozen=True, kw_only=True):
         elif "*" not in pattern:
             return (path + "/").startswith(pattern.rstrip("/") + "/")
         return covers(split(pattern), split(path))
+
+
+def _permits(lists: tuple[Allowlist, ...], fits: Callable[[str], bool]) -> bool:
+    """A permission needs at least one list, and a fitting pattern in each."""
+    return bool(lists) and all(any(map(fits, each.patterns)) for each in lists)
 
 
 def passes(check: Callable[[str], None], path: str) -> bool:

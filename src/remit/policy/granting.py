@@ -7,7 +7,15 @@ from msgspec.structs import asdict, replace
 from remit.core.patterns import covers
 from remit.core.tool import Tool
 from remit.policy.grant import Grant, Removal
-from remit.policy.limits import WORKSPACE_ONLY, Allowlist, Limits, Rule, meet
+from remit.policy.limits import (
+    NO_PERMISSIONS,
+    WORKSPACE_ONLY,
+    Allowlist,
+    CallRule,
+    Limits,
+    Rule,
+    meet,
+)
 from remit.policy.protected import process_secrets
 
 
@@ -24,7 +32,7 @@ def make_grant(
     """Give defaults to what `limits` leave open, and bind them by the parent's. It has no tools."""
     # A child that names no paths reaches as far as its parent does.
     reach = () if parent else (WORKSPACE_ONLY,)
-    defaults = Limits(read=reach, write=reach, unconfined="", private_hosts=())
+    defaults = replace(NO_PERMISSIONS, read=reach, write=reach)
     stated = {field: value for field, value in asdict(limits).items() if value}
     limits = replace(defaults, **stated)
     limits = meet(limits, process_secrets(limits))
@@ -56,14 +64,11 @@ def narrow(grant: Grant, limits: Limits) -> Grant:
 def with_tools(
     grant: Grant,
     listed: Iterable[tuple[Tool, Rule]],
-    denied: Mapping[str, Rule],
+    removals: Mapping[str, Removal],
     capped_by: Grant | None,
 ) -> Grant:
     """Grant each listed tool that no limit removes. `capped_by` is a parent that caps the tools."""
-    removed = {
-        tool_id: Removal(f"is denied by `{rule.pattern}`", "deny", rule.source)
-        for tool_id, rule in denied.items()
-    }
+    removed = dict(removals)
     tools = {}
     for tool, rule in listed:
         if removal := next(_removals(tool, grant, capped_by), None):
@@ -91,6 +96,17 @@ def _removals(tool: Tool, grant: Grant, capped_by: Grant | None) -> Iterator[Rem
     if capped_by and tool.id not in capped_by.tools:
         reason = f"is not among the tools of the parent, '{capped_by.profile}'"
         yield Removal(reason, "delegates", capped_by.source)
+
+
+def with_rules(grant: Grant, by_tool: Mapping[str, Iterable[CallRule]]) -> Grant:
+    """Add rules whose patterns have been matched to tools. Refusals go first, then a policy's."""
+    known = grant.rules_by_tool
+    merged = {key: dict.fromkeys((*known.get(key, ()), *rules)) for key, rules in by_tool.items()}
+    ordered = {
+        tool_id: tuple(sorted(rules, key=lambda rule: (rule.outcome != "deny", not rule.policy)))
+        for tool_id, rules in merged.items()
+    }
+    return replace(grant, rules_by_tool=known | ordered)
 
 
 def remove_tools(grant: Grant, removals: Mapping[str, Removal]) -> Grant:
@@ -129,6 +145,7 @@ def within(now: Grant, then: Grant, removal: Removal) -> Grant:
     # The later run counts as a descendant, so a scheduled run makes no schedule.
     lost = now.tools.keys() - inherited(then).tools
     grant = remove_tools(narrow(now, then), dict.fromkeys(lost, removal))
+    grant = with_rules(grant, then.rules_by_tool)
     return keep_delegates(grant, (rule.pattern for rule in then.delegates))
 
 
@@ -174,3 +191,19 @@ def also_delegating(grant: Grant, name: str, sources: Iterable[str]) -> Grant:
     """Let `name` stand for a delegate exactly if there is a source that makes it one."""
     others = (rule for rule in grant.delegates if rule.pattern != name)
     return replace(grant, delegates=(*(Rule(name, source) for source in sources), *others))
+
+
+def widened_to_read(grant: Grant, folder: str, source: str) -> Grant:
+    """For the user's own documents: lift the default limit to the workspace, for one folder."""
+    written = (allowed for allowed in grant.read if not allowed.implicit)
+    return replace(grant, read=(Allowlist((folder,), source), *written))
+
+
+def in_origin(grant: Grant) -> Grant:
+    """An isolated child's limits, as they would fall on the real workspace."""
+    return replace(grant, workspace=grant.origin)
+
+
+def if_it_could_write(grant: Grant) -> Grant:
+    """To tell which paths a read-only agent's commands may change in a throwaway copy."""
+    return replace(grant, read_only="")

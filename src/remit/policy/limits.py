@@ -1,5 +1,7 @@
 """`Limits`, and `meet`: the one way in which two sets of limits combine."""
 
+from typing import Literal
+
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -26,6 +28,29 @@ class Allowlist(Struct, frozen=True):
     implicit: bool = False
 
 
+class CallRule(Struct, frozen=True, kw_only=True):
+    """One entry of a profile's `rules`."""
+
+    outcome: Literal["deny", "ask"]
+    tools: tuple[str, ...]
+    # Argument names with their tests, each as JSON so that a rule can be hashed.
+    when: tuple[tuple[str, str], ...] = ()
+    unless: tuple[tuple[str, str], ...] = ()
+    after: tuple[str, ...] = ()
+    reason: str = ""
+    source: str
+    # The machine's policy wrote it, so only a person may answer its question.
+    policy: bool = False
+
+
+class Cap(Struct, frozen=True):
+    """The most that a run and its descendants may use."""
+
+    rule: Literal["max_turns", "max_tokens", "max_cost"]
+    amount: float
+    source: str
+
+
 WORKSPACE_ONLY = Allowlist((".",), BUILT_IN, implicit=True)
 
 
@@ -36,11 +61,17 @@ class Limits(Struct, frozen=True, kw_only=True):
     """
 
     deny: tuple[Rule, ...] = ()
+    # A policy's `tools`. Unlike a parent's, they cap delegates too.
+    only_tools: tuple[Allowlist, ...] = ()
+    rules: tuple[CallRule, ...] = ()
+    caps: tuple[Cap, ...] = ()
 
     # Each holds where it was written, and is empty when the rule is off.
     read_only: str = ""
     no_network: str = ""
     confirm_writes: str = ""
+    # No command leaves the sandbox, not even with approval where there is none.
+    confined: str = ""
 
     read: tuple[Allowlist, ...] = ()
     # A path is writable only if it is readable too.
@@ -55,15 +86,26 @@ class Limits(Struct, frozen=True, kw_only=True):
     apart: tuple[str, ...] = ()
 
     hosts: tuple[Allowlist, ...] = ()
+    # The only private hosts that even an approval or a setting can open.
+    only_private_hosts: tuple[Allowlist, ...] = ()
 
     commands_allow: tuple[Allowlist, ...] = ()
     commands_ask: tuple[Rule, ...] = ()
     commands_deny: tuple[Rule, ...] = ()
 
+    # The limits of each policy that can cause a question.
+    policies: tuple[Limits, ...] = ()
+
     # Permissions, which an agent lacks unless its profile gives them. An empty value forbids one,
     # and `None` leaves it to the other side of a `meet`.
     unconfined: str | None = None
     private_hosts: tuple[Allowlist, ...] | None = None
+    # Secret files that may be read as they are.
+    reveal: tuple[Allowlist, ...] | None = None
+    # Each pattern is a variable's name, a space, and a host that may receive its value.
+    secrets: tuple[Allowlist, ...] | None = None
+    # Variables that commands get as they are.
+    pass_env: tuple[Allowlist, ...] | None = None
 
     @property
     def commands_limited(self) -> str:
@@ -84,11 +126,13 @@ class Limits(Struct, frozen=True, kw_only=True):
             "no_network": self.no_network,
             "paths": self.paths_limited,
             "hosts": self.hosts_limited,
+            "unconfined": self.confined,
         }
         return {rule: source for rule, source in rules.items() if source}
 
 
-PERMISSIONS = ("unconfined", "private_hosts")
+PERMISSIONS = ("unconfined", "private_hosts", "reveal", "secrets", "pass_env")
+NO_PERMISSIONS = Limits(unconfined="", private_hosts=(), reveal=(), secrets=(), pass_env=())
 
 
 def meet[L: Limits](first: L, second: Limits) -> L:

@@ -9,6 +9,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from remit.core.errors import ConfigError, did_you_mean
+from remit.core.model_settings import ModelSettings
 
 Patterns = tuple[str, ...]
 # In one list of a file.
@@ -28,12 +29,22 @@ class Paths(Struct, frozen=True, forbid_unknown_fields=True):
     write: Patterns | None = None
     hide: Patterns = ()
     protect: Patterns = ()
+    reveal: Patterns | None = None
 
 
 class Commands(Struct, frozen=True, forbid_unknown_fields=True):
     allow: Patterns | None = None
     ask: Patterns = ()
     deny: Patterns = ()
+
+
+class RuleFields(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    deny: Patterns = ()
+    ask: Patterns = ()
+    when: dict[str, Any] = {}
+    unless: dict[str, Any] = {}
+    after: Patterns = ()
+    reason: str = ""
 
 
 class Fields(Struct, frozen=True, kw_only=True):
@@ -50,17 +61,24 @@ class Fields(Struct, frozen=True, kw_only=True):
     hosts: Patterns | None = None
     private_hosts: Patterns | None = None
     commands: Commands = Commands()
+    rules: Annotated[tuple[RuleFields, ...], Meta(max_length=MAX_PATTERNS)] = ()
+    # From a variable to the hosts that may receive it.
+    secrets: dict[str, Patterns] | None = None
+    pass_env: Patterns | None = None
     delegates: Patterns = ()
     unconfined: bool | None = None
     model: str | None = None
+    model_settings: ModelSettings | None = None
     max_turns: Annotated[int, Meta(ge=1)] | None = None
+    max_tokens: Annotated[int, Meta(ge=1)] | None = None
+    max_cost: Annotated[float, Meta(gt=0, le=1e9)] | None = None
     # 0 or false sends every tool, however many.
     tool_budget: Annotated[int, Meta(ge=0)] | Literal[False] | None = None
     pin: Patterns = ()
 
 
 SECTIONS: dict[str, type[Struct]] = {"behavior": Behavior, "paths": Paths, "commands": Commands}
-NAME_LISTS = ("tools", "deny", "extends", "hosts", "private_hosts", "delegates", "pin")
+NAME_LISTS = ("tools", "deny", "extends", "hosts", "private_hosts", "delegates", "pin", "pass_env")
 _PATTERN_KEYS = (
     *NAME_LISTS,
     *(
@@ -104,6 +122,17 @@ def parse_fields(written: Mapping[str, Any], origin: Origin) -> Fields:
         values[key] = _as_list(values[key], split=True)
     for section in values.keys() & SECTIONS:
         values[section] = _section(section, values[section], origin)
+    if isinstance(rules := values.get("rules", ()), list | tuple) and rules:
+        values["rules"] = [
+            _rule(rule, origin.where("rules", str(n))) for n, rule in enumerate(rules, 1)
+        ]
+    if "secrets" in values and isinstance(secrets := values["secrets"] or {}, Mapping):
+        values["secrets"] = {name: _as_list(hosts, split=True) for name, hosts in secrets.items()}
+    if isinstance(chosen := values.get("model_settings"), Mapping) and "fallback" in chosen:
+        values["model_settings"] = {**chosen, "fallback": _as_list(chosen["fallback"], split=True)}
+    for key in values.keys() & {"max_tokens", "max_cost"}:
+        if values[key] is None:
+            raise ConfigError(f"{origin.where(key)}: `{key}` is blank.")
     try:
         fields = msgspec.convert(values, Fields)
     except msgspec.ValidationError as error:
@@ -123,6 +152,37 @@ def _as_list(value: Any, *, split: bool) -> Any:
     if isinstance(value, str):
         return [part.strip() for part in (value.split(",") if split else [value]) if part.strip()]
     return value
+
+
+def _rule(written: Any, where: str) -> RuleFields:
+    keys = RuleFields.__struct_fields__
+    if not isinstance(written, Mapping) or ("deny" in written) == ("ask" in written):
+        raise ConfigError(
+            f"{where}: a rule has either `deny` or `ask`, with the tools that it binds."
+        )
+    for key in written.keys() - keys:
+        hint = did_you_mean(str(key), keys)
+        raise ConfigError(f"{where}: a rule has no key `{key}`; it has {', '.join(keys)}.{hint}")
+    values = dict(written)
+    for key in values.keys() & {"deny", "ask", "after"}:
+        names = _as_list(values[key], split=True)
+        values[key] = [
+            getattr(each, "id", each)
+            for each in (names if isinstance(names, list | tuple) else [names])
+        ]
+    if blank := [key for key, value in values.items() if not value]:
+        raise ConfigError(f"{where}: the rule's `{blank[0]}` is blank.")
+    try:
+        rule = msgspec.convert(values, RuleFields)
+        msgspec.json.encode(rule)
+    except (msgspec.ValidationError, TypeError) as error:
+        raise ConfigError(f"{where}: {str(error).replace('`$.', '`')}") from None
+    for pattern in (*rule.deny, *rule.ask, *rule.after):
+        if not _TOOL_PATTERN.fullmatch(pattern):
+            raise ConfigError(
+                f"{where}: {pattern!r} is not one tool. Put arguments in `when` or `unless`."
+            )
+    return rule
 
 
 def _section(name: str, value: Any, origin: Origin) -> Any:
@@ -165,6 +225,16 @@ def _check_values(fields: Fields, origin: Origin) -> None:
             f"{origin.where('unconfined')}: `unconfined` runs commands outside the sandbox, so it "
             "cannot go with read_only or no_network."
         )
+    for name, hosts in (fields.secrets or {}).items():
+        if (
+            not re.fullmatch(r"[A-Za-z_]\w*", name)
+            or not hosts
+            or any(h.strip("*.:") == "" for h in hosts)
+        ):
+            raise ConfigError(
+                f"{origin.where('secrets')}: write each secret as a variable's name with the hosts "
+                "that may receive it, such as `GITHUB_TOKEN: [api.github.com]`."
+            )
     for key, pattern in _patterns(fields):
         problem = ""
         if len(pattern) > MAX_PATTERN:
@@ -189,3 +259,5 @@ def _patterns(fields: Fields) -> Iterator[tuple[str, str]]:
     for key, patterns in zip(_PATTERN_KEYS, _PATTERN_LISTS(fields), strict=True):
         if patterns:
             yield from ((key, pattern) for pattern in patterns)
+    for hosts in (fields.secrets or {}).values():
+        yield from (("secrets.hosts", host) for host in hosts)

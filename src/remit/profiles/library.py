@@ -64,8 +64,12 @@ class Library:
             return self.named(text)
         if text not in self._found:
             path = Path(os.path.abspath(self.workspace / os.path.expanduser(text)))
-            self._found[text] = self.link(parse_profile(self.read(path), path, self._settings))
+            self._found[text] = self.link(self.parse(path))
         return self._found[text]
+
+    def parse(self, path: Path) -> Profile:
+        """Read a trusted file, and leave its `extends` as written."""
+        return parse_profile(self.read(path), path, self._settings)
 
     def named(self, name: str) -> Profile | DynamicProfile:
         """Take a name, or `scope:name`, and never a path: it may come from a model or a client."""

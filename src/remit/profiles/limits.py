@@ -1,17 +1,32 @@
 """A profile's fields as `Limits`."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import reduce
+from typing import Any
 
-from remit.policy.limits import WORKSPACE_ONLY, Allowlist, Limits, Rule, meet
+import msgspec
+from msgspec.structs import replace
+
+from remit.policy.limits import (
+    NO_PERMISSIONS,
+    PERMISSIONS,
+    WORKSPACE_ONLY,
+    Allowlist,
+    CallRule,
+    Cap,
+    Limits,
+    Rule,
+    meet,
+)
 from remit.policy.paths import allowed_path, hidden_paths
 from remit.policy.protected import implicit_rules
+from remit.policy.rules import check_tests
 from remit.profiles.profile import Profile
 from remit.profiles.selection import rules_of
 
 # What a profile has for each of these fields if it does not set it.
-_DEFAULTS = Limits(read=(WORKSPACE_ONLY,), write=(WORKSPACE_ONLY,), unconfined="", private_hosts=())
-_DEFAULTED = ("read", "write", "unconfined", "private_hosts")
+_DEFAULTS = replace(NO_PERMISSIONS, read=(WORKSPACE_ONLY,), write=(WORKSPACE_ONLY,))
+_DEFAULTED = ("read", "write", *PERMISSIONS)
 
 
 def profile_limits(profile: Profile, workspace: str, warnings: list[str]) -> Limits:
@@ -61,6 +76,7 @@ def _own(profile: Profile, workspace: str) -> Limits:
     narrowing: list[Allowlist | Rule] = [*hide, *write, *(r for r in read if "/" not in r.patterns)]
     files = [] if profile.origin.scope in ("python", "builtin") else [profile.source]
     unconfined = where("unconfined") if profile.unconfined else ""
+    reveal, secrets = profile.paths.reveal, profile.secrets
     return Limits(
         deny=tuple(rules_of(profile, "deny", profile.deny)),
         read_only=behavior("read_only"),
@@ -78,7 +94,42 @@ def _own(profile: Profile, workspace: str) -> Limits:
         commands_deny=tuple(rules_of(profile, "commands.deny", profile.commands.deny)),
         unconfined=None if profile.unconfined is None else unconfined,
         private_hosts=allowlist("private_hosts", profile.private_hosts) or None,
+        reveal=allowlist("paths.reveal", reveal and _revealed(reveal, workspace)) or None,
+        secrets=allowlist("secrets", None if secrets is None else _pairs(secrets)) or None,
+        pass_env=allowlist("pass_env", profile.pass_env) or None,
+        rules=tuple(_call_rules(profile)),
+        caps=tuple(
+            Cap(rule, amount, where(rule))
+            for rule in ("max_tokens", "max_cost")
+            if (amount := getattr(profile, rule))
+        ),
     )
+
+
+def _revealed(patterns: Sequence[str], workspace: str) -> list[str]:
+    return [allowed_path(pattern, workspace) for pattern in patterns]
+
+
+def _pairs(secrets: Mapping[str, Sequence[str]]) -> list[str]:
+    return [f"{name} {host}" for name, hosts in secrets.items() for host in hosts]
+
+
+def _call_rules(profile: Profile) -> Iterator[CallRule]:
+    def tests(written: Mapping[str, Any]) -> tuple[tuple[str, str], ...]:
+        return tuple((name, msgspec.json.encode(test).decode()) for name, test in written.items())
+
+    for number, written in enumerate(profile.rules, 1):
+        rule = CallRule(
+            outcome="deny" if written.deny else "ask",
+            tools=written.deny or written.ask,
+            when=tests(written.when),
+            unless=tests(written.unless),
+            after=written.after,
+            reason=written.reason,
+            source=profile.origin.where("rules", str(number)),
+        )
+        check_tests(rule)
+        yield rule
 
 
 def _paths(profile: Profile, access: str) -> Sequence[str] | None:
@@ -115,12 +166,18 @@ def _asked_commands(profile: Profile) -> Sequence[str]:
 def _untrusted(asked: Limits, source: str, warnings: list[str]) -> Limits:
     """An untrusted file may narrow the defaults, and never widen them."""
     outside = any(p.startswith("/") for each in asked.read + asked.write for p in each.patterns)
+    lists = {
+        "private_hosts": asked.private_hosts,
+        "paths.reveal": asked.reveal,
+        "secrets": asked.secrets,
+        "pass_env": asked.pass_env,
+    }
     wider = {
         "unconfined": asked.unconfined,
-        "private_hosts": any(each.patterns for each in asked.private_hosts or ()),
+        **{name: any(each.patterns for each in given or ()) for name, given in lists.items()},
         "paths outside the workspace": outside,
     }
     if names := [name for name, present in wider.items() if present]:
         warnings.append(f"{source} gets no {' and no '.join(names)} until you run `remit trust`.")
     fence = (Allowlist((".",), f"{source} is untrusted; see `remit trust`"),) if outside else ()
-    return Limits(unconfined="", private_hosts=(), read=fence, write=fence)
+    return replace(NO_PERMISSIONS, read=fence, write=fence)

@@ -4,8 +4,11 @@ import copy
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from typing import Any
 
+import msgspec
+
 from remit.context.extensions import Capability, ContextProvider, Plugin, RequestContext
 from remit.core.errors import ConfigError
+from remit.core.model_settings import ModelSettings
 from remit.core.tool import Tool
 from remit.profiles.fields import Behavior, Commands, Fields, Origin, Paths, parse_fields
 from remit.profiles.invocation import Invocation
@@ -17,7 +20,7 @@ class Profile:
 
     Args:
         tools: Ids, patterns, groups and `Tool` objects. Omitted, it is the tools of `extends` and
-            `capabilities`, or with neither, every tool.
+            `capabilities`, or with neither, none.
         capabilities: Bundles of tools, context and clean-up, such as `filesystem("./docs")`.
         plugins: Hooks around each of this profile's calls, and its subagents'.
         context: Text, or functions from the request to text, for the system prompt.
@@ -47,10 +50,16 @@ class Profile:
         hosts: Sequence[str] | None = None,
         private_hosts: Sequence[str] | None = None,
         commands: Commands | Mapping[str, Sequence[str] | None] | None = None,
+        rules: Sequence[Mapping[str, Any]] = (),
+        secrets: Mapping[str, Sequence[str]] | None = None,
+        pass_env: Sequence[str] | None = None,
         delegates: Sequence[str | Profile] = (),
         unconfined: bool | None = None,
         model: str | None = None,
+        model_settings: ModelSettings | Mapping[str, Any] | None = None,
         max_turns: int | None = None,
+        max_tokens: int | None = None,
+        max_cost: float | None = None,
         tool_budget: int | None = None,
         pin: Sequence[str] = (),
         capabilities: Sequence[Capability] = (),
@@ -59,6 +68,9 @@ class Profile:
         origin: Origin | None = None,
         warnings: Sequence[str] = (),
     ) -> None:
+        # In a file, which has an origin, omitted tools still mean every tool.
+        if tools is None and not (extends or capabilities or origin):
+            tools = ()
         self.origin = origin or Origin(f"Python profile {name}")
         parents = [extends] if isinstance(extends, Profile) else extends
         written = {
@@ -73,10 +85,16 @@ class Profile:
             "hosts": hosts,
             "private_hosts": private_hosts,
             "commands": _without_none(commands),
+            "rules": rules,
+            "secrets": secrets,
+            "pass_env": pass_env,
             "delegates": _names(delegates),
             "unconfined": unconfined,
             "model": model,
+            "model_settings": model_settings,
             "max_turns": max_turns,
+            "max_tokens": max_tokens,
+            "max_cost": max_cost,
             "tool_budget": tool_budget,
             "pin": pin,
         }
@@ -107,7 +125,13 @@ class Profile:
         self.delegates = fields.delegates
         self.unconfined = fields.unconfined
         self.model = fields.model
+        self.model_settings = fields.model_settings
         self.max_turns = fields.max_turns
+        self.max_tokens = fields.max_tokens
+        self.max_cost = fields.max_cost
+        self.rules = fields.rules
+        self.secrets = fields.secrets
+        self.pass_env = fields.pass_env
         self.tool_budget = None if fields.tool_budget is None else int(fields.tool_budget)
         self.pin = fields.pin
         self.extends = fields.extends
@@ -166,6 +190,18 @@ class Profile:
         """Each value of a field in the lineage, the profile's own first."""
         values = (getattr(profile, field) for profile in reversed(self.lineage()))
         return (value for value in values if value is not None)
+
+    @property
+    def chosen_model_settings(self) -> ModelSettings | None:
+        """The lineage's, where a later profile's value replaces an earlier one's."""
+        values: dict[str, Any] = {}
+        for each in self.lineage():
+            given = msgspec.to_builtins(each.model_settings) or {}
+            if "fallback" in given and not each.origin.trusted:
+                # A local model is a download, and a file that the process loads.
+                given["fallback"] = [n for n in given["fallback"] if not n.startswith("local:")]
+            values |= given
+        return msgspec.convert(values, ModelSettings) if values else None
 
     def with_parents(self, parents: Sequence[Profile]) -> Profile:
         linked = copy.copy(self)

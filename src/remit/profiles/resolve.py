@@ -1,12 +1,16 @@
 """Resolve a profile, the tool catalogue and the parent's grant into one `Grant`."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
+from msgspec.structs import replace
+
+from remit.core.errors import ConfigError
 from remit.core.tool import RELAY, Tool
-from remit.policy.grant import Grant
-from remit.policy.granting import make_grant, narrow, with_tools
-from remit.policy.limits import Limits, Rule
+from remit.policy.grant import Grant, Removal
+from remit.policy.granting import make_grant, narrow, with_rules, with_tools
+from remit.policy.limits import CallRule, Limits, Rule
+from remit.policy.rules import has_argument
 from remit.profiles.limits import profile_limits
 from remit.profiles.profile import Profile
 from remit.profiles.selection import (
@@ -32,20 +36,72 @@ def resolve(
     workspace: str,
     parent: Grant | None = None,
     host: Limits | None = None,
+    also: Sequence[Rule] = (),
 ) -> tuple[Grant, list[str]]:
-    """Return the grant and its warnings. `load` is called only for tools that the profile lists."""
+    """Return the grant and its warnings. `load` is called only for tools that the profile lists.
+
+    `also` grants tools on top of the profile's own.
+    """
     warnings = [warning for each in profile.lineage() for warning in each.warnings]
     grant = grant_without_tools(profile, workspace, parent, host, warnings)
-    listed = _listed(profile, names, warnings)
-    denied = denied_tools(grant.deny, names, warnings)
+    listed = _listed(profile, names, warnings) | {rule.pattern: rule for rule in also}
+    removals = _forbidden(grant, names, warnings)
     in_order = [tool_id for tool_id in names if tool_id in listed]
     grant = with_tools(
         grant,
-        ((load(tool_id), listed[tool_id]) for tool_id in in_order if tool_id not in denied),
-        {tool_id: denied[tool_id] for tool_id in in_order if tool_id in denied},
+        ((load(tool_id), listed[tool_id]) for tool_id in in_order if tool_id not in removals),
+        {tool_id: removals[tool_id] for tool_id in in_order if tool_id in removals},
         parent if parent and not _is_delegated(profile, grant, parent) else None,
     )
+    for rule in also:
+        if why := grant.removed.get(rule.pattern):
+            warnings.append(f"{rule.pattern} is left out: it {why.reason} ({why.source}).")
+    if grant.rules:
+        grant = with_rules(grant, _rules_by_tool(grant, names, load, warnings))
     return grant, warnings
+
+
+def _forbidden(grant: Grant, names: Names, warnings: list[str]) -> dict[str, Removal]:
+    removals: dict[str, Removal] = {}
+    for allowed in grant.only_tools:
+        kept = {tool_id for pattern in allowed.patterns for tool_id in select(pattern, names)}
+        removal = Removal("is not among the policy's tools", "tools", allowed.source)
+        removals |= dict.fromkeys(names.keys() - kept, removal)
+    for tool_id, rule in denied_tools(grant.deny, names, warnings).items():
+        removals[tool_id] = Removal(f"is denied by `{rule.pattern}`", "deny", rule.source)
+    return removals
+
+
+def _rules_by_tool(
+    grant: Grant, names: Names, load: Callable[[str], Tool], warnings: list[str]
+) -> dict[str, list[CallRule]]:
+    """Match each rule's patterns as `deny`'s are matched, so that a misspelt one binds too."""
+    matched: dict[tuple[str, ...], list[str]] = {}
+
+    def ids(patterns: tuple[str, ...], source: str) -> list[str]:
+        if patterns not in matched:
+            rules = tuple(Rule(pattern, source) for pattern in patterns)
+            matched[patterns] = list(denied_tools(rules, names, warnings))
+        return matched[patterns]
+
+    by_tool: dict[str, list[CallRule]] = {}
+    for rule in grant.rules:
+        for pattern in rule.tools:
+            bound = ids((pattern,), rule.source)
+            granted = [tool_id for tool_id in bound if tool_id in grant.tools]
+            for name, _ in rule.when + rule.unless if granted else ():
+                if not any(
+                    has_argument(load(each).parameters, name) for each in (*granted, *bound)
+                ):
+                    known = load(granted[0]).parameters.get("properties", {})
+                    raise ConfigError(
+                        f"{rule.source}: `{pattern}` has no argument `{name}`; {names[granted[0]]} "
+                        f"has {', '.join(known) or 'none'}."
+                    )
+            after = tuple(dict.fromkeys((*rule.after, *ids(rule.after, rule.source))))
+            for tool_id in granted:
+                by_tool.setdefault(tool_id, []).append(replace(rule, after=after))
+    return by_tool
 
 
 def grant_without_tools(
@@ -66,8 +122,8 @@ def grant_without_tools(
     grant = narrow(grant, host) if host else grant
     if limits.unconfined and grant.sandbox_rules:
         warnings.append(
-            f"{limits.unconfined}: commands stay in the sandbox, since only it can hold read_only, "
-            "no_network, paths and hosts."
+            f"{limits.unconfined}: commands stay in the sandbox, because of "
+            f"{', '.join(f'{rule} ({where})' for rule, where in grant.sandbox_rules.items())}."
         )
     return grant
 

@@ -30,6 +30,7 @@ class Resolved(Struct, frozen=True):
         return {
             "max_turns": next(inherited("max_turns"), None),
             "tool_budget": next(inherited("tool_budget"), None),
+            "model_settings": self.profile.chosen_model_settings,
             "pin": [pattern for pin in inherited("pin") for pattern in pin],
         }
 

@@ -32,6 +32,11 @@ _MEANT = {
     "base": "extends",
     **{name.replace("_", ""): name for name in (*NAME_LISTS, *SECTIONS, "unconfined")},
     "maxturns": "max_turns",
+    "maxtokens": "max_tokens",
+    "maxcost": "max_cost",
+    **dict.fromkeys(("rule", "rules"), "rules"),
+    **dict.fromkeys(("secret", "secrets"), "secrets"),
+    "reveal": "paths.reveal",
 }
 RESTRICTING = re.compile(
     r"tool|allow|den[yi]|block|forbid|disabl|exclud|restrict|permi|sandbox|only|network|confirm"

@@ -10,6 +10,7 @@ from remit.core.errors import Refusal
 from remit.core.patterns import matches
 from remit.core.settings import SandboxSettings
 from remit.home.git_settings import GitSettings
+from remit.policy.environment import is_provider_key
 from remit.policy.grant import Grant
 from remit.sandbox import toolchains
 from remit.sandbox.paths import within
@@ -32,13 +33,6 @@ ADDRESSES = (
     *("all_proxy", "no_proxy", "PIP_INDEX_URL", "PIP_EXTRA_INDEX_URL", "PIP_FIND_LINKS"),
     *("UV_DEFAULT_INDEX", "UV_INDEX_URL", "GOPROXY", "npm_config_registry", "NPM_CONFIG_REGISTRY"),
 )
-# No setting lets these through, in or out of the sandbox.
-PROVIDER_KEYS = (
-    *("*_API_KEY", "*_APIKEY", "ANTHROPIC_*_TOKEN", "CLAUDE_*_TOKEN", "OPENAI_*_KEY"),
-    *("AZURE_OPENAI_*", "AWS_BEARER_TOKEN_BEDROCK", "HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"),
-    *("REMIT_*TOKEN*", "REMIT_*KEY*", "REMIT_DATABASE*", "ANY_LLM_KEY"),
-    "ANTHROPIC_CUSTOM_HEADERS",
-)
 _WORK_READ_ONLY = ("CARGO_HOME", "GOMODCACHE", "MAVEN_REPOSITORY")
 
 
@@ -50,10 +44,6 @@ def plain_environment(venv: str) -> dict[str, str]:
     return env | _paths(path, venv)
 
 
-def is_provider_key(name: str) -> bool:
-    return matches(name.upper(), PROVIDER_KEYS)
-
-
 def base_environment(
     grant: Grant, settings: SandboxSettings, scratch: Path, users: Mapping[str, str]
 ) -> dict[str, str]:
@@ -63,6 +53,7 @@ def base_environment(
     starred = [pattern for pattern in wanted if "*" in pattern]
     starts = tuple(pattern.partition("*")[0] for pattern in starred)
     names = [n for n in users if n in wanted or (n.startswith(starts) and matches(n, starred))]
+    names += filter(grant.passes_env, users) if grant.pass_env else ()
     env = {name: users[name] for name in names if name in HARMLESS or not is_provider_key(name)}
     for name in ADDRESSES:
         if "@" not in users.get(name, "@") and (direct or "_PROXY" not in name.upper()):

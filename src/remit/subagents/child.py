@@ -23,9 +23,10 @@ from remit.core.events import (
 from remit.core.protocols import Model
 from remit.core.receipts import ReceiptCounter
 from remit.core.spawner import ChildResult, Task
+from remit.engine.output import OutputType
 from remit.policy.granting import in_copy
 from remit.profiles.resolved import Resolved
-from remit.subagents.job import Job, OutputType, ParentLink, run_job
+from remit.subagents.job import Job, ParentLink, run_job
 from remit.subagents.opener import Opener
 
 
@@ -50,7 +51,7 @@ class RunningChild:
             session_id=job.session_id,
         )
         self._app, self._task, self._resolved, self._job, self._up = app, task, resolved, job, up
-        self._link = ParentLink(self._on_event, self._ask, [])
+        self._link = ParentLink(self._on_event, self._ask, [], up.used)
         self._deliver: Callable[[str], None] = self._link.inbox.append
         self._stopping = threading.Event()
         self._work = asyncio.create_task(self._run(slots))

@@ -46,6 +46,12 @@ class Steer(Struct, tag=True):
     text: str
 
 
+class Used(Struct, tag=True):
+    """A tool has given another agent of the tree a result."""
+
+    tool_id: str
+
+
 class Answer(Struct, tag=True):
     number: int
     value: bool | str | None
@@ -120,6 +126,13 @@ class Worker:
             model=model,
             job=job,
         )
+
+        def follow(tool_id: str) -> None:
+            self._send(Used(tool_id))
+
+        for tool_id in parent.used.ids:
+            follow(tool_id)
+        parent.used.followers.append(follow)
         self._send(start)
         while parent.inbox:
             self.steer(parent.inbox.pop(0))
@@ -132,6 +145,8 @@ class Worker:
                 self._open = False
                 await asyncio.wait_for(self._listen(parent), SECONDS_TO_CLOSE)
             raise
+        finally:
+            parent.used.followers.remove(follow)
 
     async def _listen(self, parent: ParentLink) -> str:
         async def answer(asked: Asked) -> None:
@@ -162,7 +177,7 @@ class Worker:
         cause = f"signal {-status}" if status < 0 else f"exit status {status}"
         raise RemitError(f"The subagent's process ended with {cause} before it answered.")
 
-    def _send(self, message: Start | Steer | Answer) -> None:
+    def _send(self, message: Start | Steer | Used | Answer) -> None:
         if self._open and not self._writer.is_closing():
             self._writer.write(to_json(message) + b"\n")
 

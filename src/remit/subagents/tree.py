@@ -8,9 +8,10 @@ from msgspec.structs import replace
 
 from remit.context.extensions import RequestContext
 from remit.core.errors import ConfigError, Refusal, ToolError
-from remit.core.events import ChildEvent, Event, TurnFinished
+from remit.core.events import ChildEvent, Event, ToolFinished, TurnFinished
 from remit.core.spawner import Child, ChildResult, Task
 from remit.core.tool import ToolResult
+from remit.engine.output import OutputType
 from remit.engine.session import Session
 from remit.profiles.resolved import Resolved
 from remit.subagents.child import RunningChild
@@ -20,7 +21,7 @@ from remit.subagents.choosing import (
     resolve_child,
     startable,
 )
-from remit.subagents.job import Job, OutputType, ParentLink
+from remit.subagents.job import Job, ParentLink
 from remit.subagents.opener import Opener
 
 
@@ -71,7 +72,7 @@ class Children:
         task = self._settle(task, resolved, job, notes)
         self._check_limits(task.agent_id)
         self._started += 1
-        up = ParentLink(self._on_event, session.pass_on, [])
+        up = ParentLink(self._on_event, session.pass_on, [], session.used)
         child = RunningChild(app, task, resolved, job, up, self._slots)
         child.result.notes = notes
         self.children[task.agent_id] = child
@@ -110,6 +111,8 @@ class Children:
             raise ToolError(f"A subagent called {agent_id} is running. Choose another id.")
         if self._above is None:
             return
+        if spent := self._session.run.spent():
+            raise ToolError(f"The budget is spent: {spent}.")
         for setting, reached in (
             ("max_depth", self._session.grant.depth >= limits.max_depth),
             ("max_children", self._started >= limits.max_children),
@@ -124,11 +127,15 @@ class Children:
         self._session.emit(event)
         while isinstance(event, ChildEvent):
             event = event.event
-        if isinstance(event, TurnFinished) and self._above:
+        if isinstance(event, ToolFinished) and not event.refusal:
+            self._session.used.add(event.tool)
+        elif isinstance(event, TurnFinished) and self._above:
             self._tokens += event.usage.total
+            spent = self._session.run.spent()
             if self._tokens > (budget := self._limits.token_budget):
-                for child in self.children.values():
-                    child.cancel(f"The subagents used up their budget of {budget:,} tokens.")
+                spent = f"the subagents used up their budget of {budget:,} tokens"
+            for child in self.children.values() if spent else ():
+                child.cancel(f"Stopped: {spent}.")
 
     async def apply(self, result: ChildResult, call_id: str) -> ToolResult:
         from remit.subagents.copies import split_patch

@@ -8,8 +8,7 @@ from typing import NamedTuple
 
 from remit.core.errors import Refusal
 from remit.core.patterns import wildcard
-from remit.policy.grant import Grant
-from remit.policy.limits import Allowlist, Rule
+from remit.policy.limits import Allowlist, Limits, Rule
 from remit.policy.shell.syntax import ASSIGNMENT, Command, Findings
 from remit.policy.shell.words import MANY, ONE, has_hole
 from remit.policy.shell.wrappers import examine, program_name
@@ -30,7 +29,7 @@ class _Pattern(NamedTuple):
     words: tuple[str, ...]
 
 
-def judge_command(command: str, grant: Grant) -> Rule | None:
+def judge_command(command: str, grant: Limits) -> Rule | None:
     """Return the `ask` rule that needs approval, or nothing. Raise `Refusal` if it may not run."""
     allowlists = [allowed for allowed in grant.commands_allow if "*" not in allowed.patterns]
     if not (allowlists or grant.commands_ask or grant.commands_deny):

@@ -152,10 +152,11 @@ class SessionEgress:
         addresses = [address] if address else await self._look_up(host)
         listed = ("hosts", grant.hosts[-1].source) if grant.hosts else ("", "")
         source = ", ".join(each.source for each in grant.private_hosts) or BUILT_IN
-        if grant.allows_private(host, port):
-            return Passed(addresses, "private_hosts", source)
-        if configured:
-            return Passed(addresses, *listed)
+        if grant.may_open_private(host, port):
+            if grant.allows_private(host, port):
+                return Passed(addresses, "private_hosts", source)
+            if configured:
+                return Passed(addresses, *listed)
         by_name = port == HTTPS and not literal_address(host)
         if public := [a for a in addresses if is_public(a) or (by_name and is_stand_in(a))]:
             return Passed(public, *listed)
@@ -165,6 +166,9 @@ class SessionEgress:
         reason = f"{where} is a private address"
         if not literal_address(host):
             reason += f" ({addresses[0]})"
+        if not grant.may_open_private(host, port):
+            policies = ", ".join(each.source for each in grant.only_private_hosts)
+            raise Refusal(reason, "private_hosts", policies)
         if call_id is None:
             raise Refusal(reason, "private_hosts", source)
         arguments = {"host": host, "port": port}

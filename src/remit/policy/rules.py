@@ -1,0 +1,248 @@
+"""Judge a call's arguments by a profile's `rules`.
+
+Each rule becomes a JSON Schema that the arguments fit exactly when the rule fires. One more schema
+joins all of a tool's, so that a call which meets no rule costs a single check in native code.
+"""
+
+import dataclasses
+import re
+from collections.abc import Callable, Collection, Iterator, Sequence
+from typing import Any
+
+import msgspec
+
+from remit.core.errors import ConfigError
+from remit.core.patterns import wildcard
+from remit.core.tool import Needs, to_json, wire_name
+from remit.policy.grant import Grant
+from remit.policy.limits import CallRule
+
+type Schema = dict[str, Any]
+# JSON Schema's keywords pass every value of another type, which must not excuse a call.
+_TYPE_OF = {
+    **dict.fromkeys(("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"), "number"),
+    **dict.fromkeys(("pattern", "minLength", "maxLength"), "string"),
+    **dict.fromkeys(("items", "minItems", "maxItems", "contains"), "array"),
+    **dict.fromkeys(("properties", "required", "additionalProperties"), "object"),
+}
+_OTHER_KEYWORDS = (
+    *("type", "enum", "const", "not", "anyOf", "allOf", "oneOf", "if", "then", "else"),
+    *("multipleOf", "uniqueItems", "prefixItems", "patternProperties", "propertyNames"),
+    *("minProperties", "maxProperties", "minContains", "maxContains", "description"),
+)
+# A tool that declares no `needs`, as an MCP server's does not, has its paths in these.
+_PATH_NAME = re.compile(r"(.*[._])?(path|paths|file|filename|dir|directory|folder)|.*[a-z]Paths?")
+
+
+class ToolRules:
+    """The rules on one tool, compiled."""
+
+    def __init__(self, rules: Sequence[CallRule], parameters: Schema) -> None:
+        self._parameters = parameters
+        self._names = {name for rule in rules for name, _ in rule.when + rule.unless}
+        # Rules with the same `after` come into force together.
+        self._groups: dict[tuple[str, ...], list[CallRule]] = {}
+        for rule in rules:
+            self._groups.setdefault(rule.after, []).append(rule)
+        self._any = {after: _any_fires(group) for after, group in self._groups.items()}
+        self._order = {rule: position for position, rule in enumerate(rules)}
+        self._each: dict[CallRule, Callable[[Any], bool]] = {}
+
+    def first_fired(
+        self, grant: Grant, arguments: dict[str, Any], needs: Needs, used: Collection[str]
+    ) -> CallRule | None:
+        values = self._values(grant, arguments, needs)
+        fired = (
+            next(rule for rule in self._groups[after] if self._fires(rule, values))
+            for after, any_fires in self._any.items()
+            if any_fires(values) and _in_force(after, used)
+        )
+        return min(fired, key=self._order.__getitem__, default=None)
+
+    def _fires(self, rule: CallRule, values: dict[str, Any]) -> bool:
+        if rule not in self._each:
+            self._each[rule] = _any_fires([rule])
+        return self._each[rule](values)
+
+    def _values(self, grant: Grant, arguments: dict[str, Any], needs: Needs) -> dict[str, Any]:
+        """By name, each value that a rule tests. A name that passes through a list has several."""
+        paths = {*needs.reads, *needs.writes}
+
+        def resolved(name: str, value: Any) -> Any:
+            if isinstance(value, list):
+                return [resolved(name, item) for item in value]
+            if isinstance(value, str) and (value in paths or _PATH_NAME.fullmatch(name)):
+                return grant.relative(grant.real_path(value))
+            return value
+
+        values = {}
+        for name in self._names:
+            first, *rest = name.split(".")
+            given = {first: _plain(arguments[first])} if first in arguments else {}
+            found = list(_look_up(given, [first, *rest], self._parameters, self._parameters))
+            if _MISSING not in found:
+                values[name] = resolved(name, found)
+        return values
+
+
+_MISSING = object()
+
+
+def _plain(value: Any) -> Any:
+    """A parsed argument as JSON's values, with the defaults that parsing filled in."""
+    if dataclasses.is_dataclass(value):
+        value = {each.name: getattr(value, each.name) for each in dataclasses.fields(value)}
+    if isinstance(value, dict):
+        return {str(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    return msgspec.json.decode(to_json(value))
+
+
+def _look_up(value: Any, names: Sequence[str], schema: Schema, root: Schema) -> Iterator[Any]:
+    if not names:
+        yield value
+    elif isinstance(value, list):
+        for item in value:
+            yield from _look_up(item, names, schema, root)
+    else:
+        inner = _properties(schema, root).get(names[0], {})
+        if isinstance(value, dict) and (names[0] in value or "default" in inner):
+            yield from _look_up(value.get(names[0], inner.get("default")), names[1:], inner, root)
+        else:
+            yield _MISSING
+
+
+def _properties(schema: Any, root: Schema, depth: int = 0) -> dict[str, Schema]:
+    """The properties of an object's schema, through references, alternatives and lists."""
+    if not isinstance(schema, dict) or depth > 8:
+        return {}
+    inner = [
+        schema.get("items"),
+        *(s for key in ("anyOf", "oneOf", "allOf") for s in schema.get(key, ())),
+    ]
+    if reference := re.fullmatch(r"#/(\$defs|definitions)/(.+)", str(schema.get("$ref"))):
+        inner.append(root.get(reference[1], {}).get(reference[2]))
+    found = {n: s for each in inner for n, s in _properties(each, root, depth + 1).items()}
+    own = schema.get("properties", {})
+    return found | {name: each if isinstance(each, dict) else {} for name, each in own.items()}
+
+
+def has_argument(parameters: Schema, name: str) -> bool:
+    """An inner object that lists no properties may hold any."""
+    schema = parameters
+    for part in name.split("."):
+        properties = _properties(schema, parameters)
+        if part not in properties:
+            return (
+                not properties
+                and schema is not parameters
+                and schema.get("type", "object") == "object"
+            )
+        schema = properties[part]
+    return True
+
+
+def _in_force(after: Sequence[str], used: Collection[str]) -> bool:
+    # A parent or a child may have tools that this agent's catalogue does not know.
+    names = (name for tool_id in used for name in (tool_id, wire_name(tool_id)))
+    return not after or any(wildcard(pattern, name) for name in names for pattern in after)
+
+
+def check_tests(rule: CallRule) -> None:
+    """Raise `ConfigError` if a test is no JSON Schema, or has a keyword that would test nothing."""
+    for name, test in rule.when + rule.unless:
+        for schema in _alternatives(msgspec.json.decode(test)):
+            if not isinstance(schema, dict):
+                continue
+            if unknown := [key for key in schema if key not in (*_TYPE_OF, *_OTHER_KEYWORDS)]:
+                raise ConfigError(
+                    f"{rule.source}: the test of `{name}` has `{unknown[0]}`, which is no JSON "
+                    f"Schema keyword. A nested argument is written `{name}.{unknown[0]}`."
+                )
+            _any_fires([rule])
+
+
+def _any_fires(rules: Sequence[CallRule]) -> Callable[[Any], bool]:
+    if not all(rule.when or rule.unless for rule in rules):
+        return lambda _: True
+    import jsonschema_rs
+
+    # Rules that test one argument, as long lists of them do, become one test of that argument.
+    single: dict[str, list[Any]] = {}
+    others = []
+    for rule in rules:
+        if len(rule.when) == 1 and not rule.unless:
+            single.setdefault(rule.when[0][0], []).append(msgspec.json.decode(rule.when[0][1]))
+        else:
+            others.append(_schema(rule))
+    joined = [{"properties": {name: _could_hold(tests)}} for name, tests in single.items()]
+    try:
+        # This engine does not backtrack, so no argument can make a pattern slow.
+        patterns = jsonschema_rs.RegexOptions(size_limit=1 << 28)
+        schema = {"anyOf": joined + others}
+        return jsonschema_rs.Draft202012Validator(
+            schema, pattern_options=patterns, offline=True
+        ).is_valid
+    except (ValueError, jsonschema_rs.ReferencingError) as error:
+        problem = str(error).partition("\n")[0]
+        raise ConfigError(f"{rules[0].source}: a rule's test is not valid: {problem}") from None
+
+
+def _schema(rule: CallRule) -> Schema:
+    """A missing argument passes `properties` and fails `required`, so the rule fires on both."""
+    when = {name: _could_hold(msgspec.json.decode(test)) for name, test in rule.when}
+    unless = {name: _surely_holds(msgspec.json.decode(test)) for name, test in rule.unless}
+    excused = {"not": {"properties": unless, "required": list(unless)}} if unless else {}
+    return {"properties": when, **excused}
+
+
+def _could_hold(test: Any) -> Schema:
+    """Of several values, or of a list's items, one is enough to make a rule fire."""
+    scalar, schemas = _compile(test)
+    return {
+        "contains": {
+            "anyOf": [*scalar, *({"type": "array", "contains": s} for s in scalar), *schemas, False]
+        }
+    }
+
+
+def _surely_holds(test: Any) -> Schema:
+    """And it takes all of them to excuse a call."""
+    scalar, schemas = _compile(test)
+    each = [{"type": "array", "minItems": 1, "items": {"anyOf": scalar}}] if scalar else []
+    typed = [_with_type(schema) for schema in schemas]
+    return {"minItems": 1, "items": {"anyOf": [*scalar, *each, *typed, False]}}
+
+
+def _with_type(schema: Schema) -> Schema:
+    implied = [_TYPE_OF[key] for key in schema if key in _TYPE_OF]
+    return {"type": implied[0], **schema} if implied else schema
+
+
+def _compile(test: Any) -> tuple[list[Schema], list[Schema]]:
+    """Return the schemas of a test's plain values and patterns, and those written as schemas."""
+    items = list(_alternatives(test))
+    starred = [item for item in items if isinstance(item, str) and "*" in item]
+    equal = [
+        item
+        for item in items
+        if not (isinstance(item, dict) or (isinstance(item, str) and "*" in item))
+    ]
+    scalar: list[Schema] = [{"enum": equal}] if equal else []
+    if starred:
+        regex = "|".join(r"[\s\S]*".join(map(_escape, item.split("*"))) for item in starred)
+        scalar.append({"type": "string", "pattern": f"^(?:{regex})$"})
+    return scalar, [item for item in items if isinstance(item, dict)]
+
+
+def _alternatives(test: Any) -> Iterator[Any]:
+    if isinstance(test, list):
+        for item in test:
+            yield from _alternatives(item)
+    else:
+        yield test
+
+
+def _escape(text: str) -> str:
+    return re.sub(r"[\\^$.+?()\[\]{}|]", r"\\\g<0>", text)

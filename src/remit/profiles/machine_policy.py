@@ -1,0 +1,74 @@
+"""The machine's policy: profile files whose limits bind every run, and that no flag lifts."""
+
+import os
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from remit.core.errors import ConfigError
+from remit.policy.limits import Allowlist, Cap, Limits
+from remit.profiles.library import Library, is_path
+from remit.profiles.limits import profile_limits
+from remit.profiles.profile import Profile
+from remit.profiles.selection import allow_rules
+
+FOLDER = "/etc/remit"
+NAMES = ("policy.md", "policy.toml", "policy.yaml", "policy.yml")
+VARIABLE = "REMIT_POLICY"
+
+
+def read_policies(library: Library) -> list[Profile]:
+    """A file that is named and missing, or that is broken, is an error."""
+    paths = [*_installed(), *filter(None, os.environ.get(VARIABLE, "").split(os.pathsep))]
+    try:
+        return [_read(Path(os.path.abspath(path)), library) for path in dict.fromkeys(paths)]
+    except ConfigError as error:
+        raise ConfigError(f"Nothing can run until the policy is mended. {error}") from None
+
+
+def _installed() -> list[str]:
+    try:
+        return [f"{FOLDER}/{name}" for name in sorted(os.listdir(FOLDER)) if name.lower() in NAMES]
+    except FileNotFoundError:
+        return []
+    except OSError as error:
+        raise ConfigError(f"Cannot look for a policy in {FOLDER}: {error.strerror}.") from None
+
+
+def _read(path: Path, library: Library, below: tuple[Path, ...] = ()) -> Profile:
+    """A name in `extends` is a built-in's, since a user or a project could replace any other."""
+    if path in below:
+        raise ConfigError(f"{path} extends itself.")
+    profile = library.parse(path)
+    parents = []
+    for name in map(str, profile.extends):
+        if is_path(name):
+            parents.append(
+                _read(Path(os.path.normpath(path.parent / name)), library, (*below, path))
+            )
+        elif isinstance(
+            found := library.named(f"builtin:{name.removeprefix('builtin:')}"), Profile
+        ):
+            parents.append(found)
+    return profile.with_parents(parents)
+
+
+def policy_limits(policy: Profile, workspace: str) -> Limits:
+    """A policy limits only what it mentions."""
+    limits, where = profile_limits(policy, workspace, []), policy.origin.where
+    tools = tuple(rule.pattern for rule in allow_rules(policy))
+    turns = next(policy.inherited("max_turns"), None)
+    asking = Limits(
+        confirm_writes=limits.confirm_writes,
+        commands_ask=limits.commands_ask,
+        commands_allow=limits.commands_allow,
+    )
+    return replace(
+        limits,
+        only_tools=() if "*" in tools else (Allowlist(tools, where("tools")),),
+        rules=tuple(replace(rule, policy=True) for rule in limits.rules),
+        caps=limits.caps + ((Cap("max_turns", turns, where("max_turns")),) if turns else ()),
+        confined=where("unconfined") if limits.unconfined == "" else "",
+        only_private_hosts=limits.private_hosts or (),
+        policies=(asking,),
+    )
