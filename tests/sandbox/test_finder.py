@@ -30,7 +30,7 @@ def watched(tmp_path, monkeypatch):
     def find():
         return sorted(finder.find(f"{tmp_path}/top"))
 
-    assert find() == find() == []
+    assert find() == find() == find() == []
     return find
 
 
@@ -62,8 +62,7 @@ def test_the_finder_agrees_with_the_grants_own_matching(tmp_path):
 
 
 def test_a_watched_tree_is_not_searched_again_for_other_files(watched, tmp_path, monkeypatch):
-    monkeypatch.setattr(Finder, "_search", None)
-    monkeypatch.setattr(finder_module, "_unchanged", None)
+    monkeypatch.setattr(finder_module.Tree, "_list", None)
     write(tmp_path / "top/a/other", "")
     assert watched() == []
 
@@ -133,7 +132,7 @@ import os, subprocess
 from remit.sandbox import finder
 finder.WATCH_FROM = 0
 find = finder.Finder(["**/.env"], forbids=True).find
-assert find(top := os.getcwd()) == find(top) == []
+assert find(top := os.getcwd()) == find(top) == find(top) == []
 subprocess.run("mount -t tmpfs own a && echo mounted && touch a/.env", shell=True)
 print(find(top))
 """
@@ -143,3 +142,23 @@ print(find(top))
     done = subprocess.run(argv, cwd=tmp_path, capture_output=True, text=True)
     require(done.stdout.startswith("mounted"), "needs user namespaces")
     assert f"{tmp_path}/a/.env" in done.stdout
+
+
+def test_a_remembered_tree_is_listed_only_where_it_changed(tmp_path, monkeypatch):
+    monkeypatch.setattr(finder_module, "REMEMBER_FROM", 0)
+    monkeypatch.setattr(finder_module, "SETTLED_NS", -1)
+    top, listed, scandir = tmp_path / "top", [], os.scandir
+    old, stamp = write(top / "a/.env", ""), write(top / "b/plain", "").parent.stat().st_ctime_ns
+
+    def find():
+        return sorted(Finder(["**/.env"], forbids=True, memory=tmp_path / "memory").find(str(top)))
+
+    assert find() == [str(old)]
+    while (top / "b").stat().st_ctime_ns == stamp:
+        write(top / "b/saving", "").replace(top / "b/.env")
+    monkeypatch.setattr(os, "scandir", lambda folder: listed.append(folder) or scandir(folder))
+    assert find() == [str(old), f"{top}/b/.env"]
+    assert listed == [f"{top}/b"]
+    monkeypatch.undo()
+    next((tmp_path / "memory").iterdir()).write_text("damaged")
+    assert find() == [str(old), f"{top}/b/.env"]

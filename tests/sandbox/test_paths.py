@@ -1,11 +1,9 @@
 """`paths`, protected files and throwaway copies, as commands meet them."""
 
-import asyncio
 import os
 import subprocess
 import venv
 
-import pytest
 from msgspec.structs import replace
 
 from remit.context.session import CallContext
@@ -97,44 +95,6 @@ async def test_a_program_in_the_workspace_never_stands_in_for_the_sandbox(
     assert not (tmp_path / "ran").exists()
 
 
-async def test_protected_files_stay_as_they_are_and_no_placeholder_is_left(
-    bubblewrap, shell, workspace
-):
-    subprocess.run("git init -q . && git init -q sub", shell=True, check=True)
-    for name in (".remit/profiles/a.md", ".mcp.json", "sub/.claude/settings.json"):
-        write(workspace / name, "original")
-
-    def everything():
-        return {path: path.is_file() and path.read_bytes() for path in workspace.rglob("*")}
-
-    before = everything()
-    run = await shell()
-    for command in (
-        *("echo x > .git/hooks/pre-commit", "echo x >> sub/.git/config", "git config a.b c"),
-        *("echo x > .remit/profiles/b.md", "rm .mcp.json", "echo x > sub/.claude/settings.json"),
-        *("mv .git old", "mv sub old", "mv .remit old"),
-    ):
-        assert (await run(command)).is_error, command
-    assert everything() == before
-    subprocess.run(["git", "config", "a.b", "the user's"], check=True)
-    assert "rule `protected files`" in (await run("echo x >> .git/config")).text
-
-
-@pytest.mark.parametrize("then", ["a wait", "a command", "the end"])
-async def test_a_new_commondir_does_not_redirect_the_users_git(bubblewrap, shell, workspace, then):
-    subprocess.run("git init -q .", shell=True, check=True)
-    run, redirect = await shell(), workspace / ".git/commondir"
-    assert not (await run("echo ../other > .git/commondir")).is_error
-    if then == "a command":
-        await run("true")
-    elif then == "the end":
-        await run.gate.session.aclose()
-    while then == "a wait" and redirect.exists():
-        await asyncio.sleep(0.01)
-    assert not redirect.exists()
-    assert run.gate.session.receipt.protected_changed == [".git/commondir"]
-
-
 async def test_a_commondir_of_git_or_the_user_stays(bubblewrap, shell, workspace):
     commit = "git -c user.name=a -c user.email=a@example.org commit -qm a --allow-empty"
     subprocess.run(f"git init -q . && {commit} && git init -q sub", shell=True, check=True)
@@ -168,12 +128,6 @@ async def test_too_many_hidden_files_is_a_clear_error(bubblewrap, shell, workspa
     assert "Name folders in `paths`" in (await run("true")).text
 
 
-async def test_a_crowd_of_folders_does_not_mask_protected_files(bubblewrap, shell, workspace):
-    subprocess.run("git init -q . && mkdir $(seq 400)", shell=True, check=True)
-    run = await shell()
-    assert "rule `protected files`" in (await run("echo > .git/hooks/pre-commit")).text
-
-
 async def test_a_workspace_in_a_system_folder_keeps_its_limits(
     backend, shell, workspace, monkeypatch
 ):
@@ -187,9 +141,15 @@ async def test_a_workspace_in_a_system_folder_keeps_its_limits(
 async def test_a_workspace_that_is_the_home_folder_keeps_its_credentials(
     bubblewrap, cli, home, monkeypatch
 ):
-    write(home / ".ssh/id_dummy", "dummy-secret")
+    private = (".ssh/id", ".bash_history", ".mozilla/a/logins.json", ".config/chromium/a/Cookies")
+    for name in private:
+        write(home / name, "dummy-secret")
+    write(home / ".bashrc", "mine")
     monkeypatch.chdir(home)
-    done = cli("exec", "sh", "-c", "cat .ssh/*; echo > .config/remit/x; echo > note")
+    changes = "for f in .config/remit/x .bashrc .zshrc note; do echo > $f; done"
+    done = cli("exec", "sh", "-c", f"cat {' '.join(private)}; {changes}")
+    assert (home / ".bashrc").read_text() == "mine"
+    assert not (home / ".zshrc").exists()
     assert "dummy-secret" not in done.stdout
     assert (home / "note").exists()
     assert not (home / ".config/remit/x").exists()

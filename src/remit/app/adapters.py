@@ -22,6 +22,7 @@ class SessionAdapters:
         self._shared = shared
         self._own_sandbox = own_sandbox
         self._children = children
+        self._sandbox: Sandbox | None = None
 
     @property
     def store(self) -> Store:
@@ -33,7 +34,10 @@ class SessionAdapters:
         from remit.sandbox import open_sandbox
 
         showing = (tool.shows for tool in session.gate.tools.values() if tool.shows)
-        return open_sandbox(session, [path for shows in showing for path in shows(session)])
+        self._sandbox = open_sandbox(
+            session, [path for shows in showing for path in shows(session)]
+        )
+        return self._sandbox
 
     def egress(self, session: Session) -> Egress:
         from remit.sandbox.network.egress import open_egress
@@ -47,6 +51,11 @@ class SessionAdapters:
 
     def observers(self, session: Session) -> Sequence[Observer]:
         from remit.checkpoints.changes import ChangeObserver
+        from remit.protection.guard import Guard
         from remit.tools.files.seen import OwnChanges
 
-        return [ChangeObserver(session), OwnChanges()]
+        # The guard is the innermost, so that the others see only the changes that stay.
+        return [ChangeObserver(session), OwnChanges(), Guard(session, self._programs)]
+
+    def _programs(self) -> list[int]:
+        return list(getattr(self._sandbox, "programs", list)())

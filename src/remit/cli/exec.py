@@ -53,7 +53,8 @@ def exec_command(profile: str, yes: bool, command: tuple[str, ...]) -> int:
         raise Refusal(refused.reason, refused.rule, refused.source)
     if not statuses:
         raise ToolError(result.text)
-    if said := result.text.strip():
+    # An observer's note at the end of the result has been shown as a notice already.
+    if said := ToolResult(result.content[:1]).text.strip():
         click.secho(safe(said), dim=True, err=True)
     return statuses[0]
 

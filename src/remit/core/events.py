@@ -24,7 +24,7 @@ class Receipt(Struct):
     tools: dict[str, int] = {}
     refusals: list[Refused] = []
     files_changed: list[str] = []
-    # Those changed files that hold an agent's limits or run code later, such as git hooks.
+    # Protected files, such as git hooks, that a command changed. The change may have been undone.
     protected_changed: list[str] = []
     turns: int = 0
     tokens: Usage = Usage()

@@ -2,10 +2,13 @@
 
 import os
 import stat
+import time
 from contextlib import suppress
 from pathlib import Path
 
 from remit.core.settings import Folders
+
+UNUSED_DAYS = 30
 
 
 def default_folders() -> Folders:
@@ -20,6 +23,21 @@ def xdg_home(variable: str, default: str) -> Path:
     # The rules say to ignore a relative path, which would lie in the workspace.
     value = os.environ.get(variable, "")
     return Path(value) if os.path.isabs(value) else Path.home() / default
+
+
+def cache_entry(folder: Path, key: object) -> Path:
+    """Return the place for a key, and mark it as used. A new key clears out the unused ones."""
+    import hashlib
+
+    entry = folder / hashlib.sha256(ascii(key).encode()).hexdigest()[:24]
+    try:
+        os.utime(entry)
+    except OSError:
+        with suppress(OSError):
+            for other in folder.iterdir():
+                if time.time() - other.lstat().st_mtime > UNUSED_DAYS * 86_400:
+                    remove_folder(other) if other.is_dir() else other.unlink()
+    return entry
 
 
 def remove_folder(folder: Path) -> None:

@@ -16,6 +16,11 @@ class Folders(Struct, frozen=True):
     data: Path
     cache: Path
 
+    @property
+    def listings(self) -> Path:
+        """A cache, but in the data folder: a forged listing would uncover hidden files."""
+        return self.data / "listings"
+
 
 class SandboxSettings(Struct, frozen=True, forbid_unknown_fields=True):
     # "auto", or one back end's name.

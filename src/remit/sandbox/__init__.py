@@ -21,19 +21,17 @@ def open_sandbox(session: SessionView, shown: Iterable[str] = ()) -> Sandbox:
     """Raise `Refusal` rather than run a program with less than the grant demands."""
     from remit.sandbox.choose import choose
     from remit.sandbox.confined import ConfinedSandbox
-    from remit.sandbox.environment import git_identity
     from remit.sandbox.layout import Planner
     from remit.sandbox.local import PlainSandbox
 
     grant, settings = session.grant, session.services.settings
     if grant.runs_unconfined:
         return PlainSandbox(grant)
-    with git_identity(grant.workspace) as identity:
-        planner = Planner(grant, settings.sandbox)
-        planner.show(shown)
-        backend, why_not = choose(grant, settings, planner)
+    planner = Planner(grant, settings.sandbox, settings.folders.listings)
+    planner.show(shown)
+    backend, why_not = choose(grant, settings, planner)
     if backend:
-        return ConfinedSandbox(session, backend, planner, identity)
+        return ConfinedSandbox(session, backend, planner)
     for rule, source in grant.sandbox_rules.items():
         raise Refusal(f"no program can run. {why_not}", rule, source)
     if settings.sandbox.in_container:

@@ -47,8 +47,6 @@ class Launch(Struct, kw_only=True):
     pinned: list[str] = []
     listed: list[str] = []
     layout: Layout | None = None
-    # See `Layout.redirects`.
-    redirects: list[str] = []
 
     def prepare(self) -> None:
         for step in self.preparations:

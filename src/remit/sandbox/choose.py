@@ -47,7 +47,7 @@ def choose(
     """Return the first back end that can hold the grant, or else why there is none."""
 
     def layout() -> Layout:
-        return (planner or Planner(grant, settings.sandbox)).layout(protects=False)
+        return (planner or Planner(grant, settings.sandbox, settings.folders.listings)).layout()
 
     reasons = []
     for name, found in survey(grant.workspace, settings):

@@ -9,7 +9,6 @@ from contextlib import suppress
 from msgspec import Struct
 
 from remit.context.session import SessionView
-from remit.core.events import FilesChanged
 from remit.home.git_settings import NOT_SIGNED
 from remit.sandbox import environment, usage
 from remit.sandbox.backend import Backend, Launch, Request
@@ -32,9 +31,7 @@ class Running(Struct):
 
 
 class ConfinedSandbox(PlainSandbox):
-    def __init__(
-        self, session: SessionView, backend: Backend, planner: Planner, identity: dict[str, str]
-    ) -> None:
+    def __init__(self, session: SessionView, backend: Backend, planner: Planner) -> None:
         super().__init__(session.grant)
         self.name = backend.name
         self._supervised = backend.supervised
@@ -51,11 +48,8 @@ class ConfinedSandbox(PlainSandbox):
         self._network = CommandNetwork(session, backend)
 
     async def stop(self, process: Process) -> None:
-        running = self._running.get(process)
         self._forget(process)
         await super().stop(process)
-        if running:
-            self._remove_redirects(running)
 
     def explain(self, output: str) -> str:
         if self._over_limit:
@@ -81,7 +75,6 @@ class ConfinedSandbox(PlainSandbox):
             return False
         self._network.next_command()
         layout = running.layout
-        self._remove_redirects(running)
         # A listed path may have come or gone. The workspace is always there.
         lists = self._grant.read + self._grant.write
         if self._grant.paths_limited and any(each.patterns != (".",) for each in lists):
@@ -101,8 +94,12 @@ class ConfinedSandbox(PlainSandbox):
             self._backend.overlay = False
         return fresh
 
+    def read_only_paths(self) -> list[str]:
+        """Return the paths in writable folders that no command can change."""
+        return self._layout().protected if self._backend.protects else []
+
     def _layout(self) -> Layout:
-        return self._planner.layout(protects=self._backend.protects)
+        return self._planner.layout()
 
     def _clean_up(self) -> None:
         super()._clean_up()
@@ -110,8 +107,6 @@ class ConfinedSandbox(PlainSandbox):
 
     async def _prepare(self, argv: Sequence[str], cwd: str) -> tuple[Launch, dict[str, str]]:
         grant, env = self._grant, dict(self._env)
-        for running in self._running.values():
-            self._remove_redirects(running)
         layout = self._layout()
         # Only what exists can be protected, and a new config would set the next session's limits.
         config = os.path.realpath(self._session.services.settings.folders.config)
@@ -130,7 +125,7 @@ class ConfinedSandbox(PlainSandbox):
             )
         )
         env |= for_network
-        launch.layout, launch.redirects = layout, layout.redirects()
+        launch.layout = layout
         env |= environment.project_environment(grant, layout.venv)
         env |= environment.cache_environment(grant, layout.caches, launch.discarding)
         if not inside_any(grant.workspace, [*layout.writable, *launch.discarding]):
@@ -149,8 +144,7 @@ class ConfinedSandbox(PlainSandbox):
     def _check_limits(self) -> None:
         """Resource limits bind each process alone, and not root's count, so the sum is watched."""
         self._watch = None
-        for process, running in list(self._running.items()):
-            self._remove_redirects(running)
+        for process in list(self._running):
             if process.returncode is not None:
                 self._forget(process)
             elif reason := usage.over_limit(process.pid, self._settings):
@@ -162,12 +156,6 @@ class ConfinedSandbox(PlainSandbox):
     def _forget(self, process: Process) -> None:
         if running := self._running.pop(process, None):
             running.overlays.close()
-
-    def _remove_redirects(self, running: Running) -> None:
-        for path in running.launch.redirects:
-            with suppress(OSError):
-                os.unlink(path)
-                self._session.emit(FilesChanged([], [self._grant.relative(path)]))
 
 
 def _stamps(layout: Layout, launch: Launch) -> list[object]:

@@ -1,8 +1,7 @@
 """The variables and the private home that commands get."""
 
 import os
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 
@@ -146,8 +145,3 @@ def _is_withheld(grant: Grant, path: str) -> bool:
     except Refusal as refusal:
         return refusal.rule == "paths.hide" or within(path, grant.workspace)
     return False
-
-
-@contextmanager
-def git_identity(workspace: str) -> Iterator[dict[str, str]]:
-    yield {}

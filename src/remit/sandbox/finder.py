@@ -1,49 +1,86 @@
 """Find the files that path patterns name, since the system takes paths and not patterns."""
 
 import os
+import stat
 import time
-from collections import deque
 from collections.abc import Iterable
-from functools import lru_cache
-from typing import TYPE_CHECKING, NamedTuple
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
 
-from remit.core.patterns import matches, wildcard
+import msgspec
+
+from remit.core.folders import cache_entry
+from remit.core.patterns import covers
 from remit.policy.paths import fold
 
 if TYPE_CHECKING:
     from remit.sandbox.watch import Watch
 
-# What is left to match of each pattern. An empty one has matched.
-type State = frozenset[tuple[str, ...]]
-# A folder's number and time of change, or `None` if a change might not show in them.
-type Stamp = tuple[int, int] | None
-# A folder that changed this recently could change again within one tick of its clock.
+# A file that changed this recently could change again within one tick of its clock.
 SETTLED_NS = 50_000_000
-# A repeated search of more folders than this has the kernel watch them.
-WATCH_FROM = 200
+# A tree of more folders than this is remembered between sessions.
+REMEMBER_FROM = 500
+# The kernel watches a tree of more folders than this, from its third search on.
+WATCH_FROM = 40
+_KERNEL_FOLDERS = ("/proc", "/sys", "/dev")
 
 
-class Listing(NamedTuple):
-    stamp: Stamp
-    found: list[str]
-    folders: list[tuple[str, State]]
+class Listing(msgspec.Struct, array_like=True, gc=False):
+    inode: int
+    # 0 if a change might not show in it.
+    changed_ns: int
+    found: tuple[str, ...]
+    folders: tuple[str, ...]
 
 
-class Search(NamedTuple):
-    found: list[str]
-    # Of each folder that it listed.
-    stamps: list[tuple[str, Stamp]]
+class Patterns:
+    """`patterns.covers` decides what matches. This class only spares it most names."""
+
+    def __init__(self, patterns: Iterable[str], *, forbids: bool, nested: bool) -> None:
+        self.forbids = forbids
+        self.nested = nested
+        self._fold = fold if forbids else str
+        self.pieces = [self.split(pattern) for pattern in patterns]
+        for pieces in self.pieces:
+            while pieces[-1:] == ["**"]:
+                pieces.pop()
+        self._last = {pieces[-1] for pieces in self.pieces if pieces}
+        starred = [piece.split("*") for piece in self._last if "*" in piece]
+        self._starts, self._ends = (tuple(parts[end] for parts in starred) for end in (0, -1))
+        self._anywhere = any(pieces[:1] == ["**"] for pieces in self.pieces)
+
+    def split(self, path: str) -> list[str]:
+        return [name for name in self._fold(path).split("/") if name not in ("", ".")]
+
+    def may_end_in(self, name: str) -> bool:
+        name = self._fold(name)
+        return name in self._last or (name.endswith(self._ends) and name.startswith(self._starts))
+
+    def cover(self, path: str) -> bool:
+        names = self.split(path)
+        return any(covers(pieces, names) for pieces in self.pieces)
+
+    def may_match_below(self, folder: str) -> bool:
+        if self._anywhere:
+            return True
+        names = self.split(folder)
+        for pieces in self.pieces:
+            fixed = pieces[: pieces.index("**")] if "**" in pieces else pieces
+            goes_deeper = "**" in pieces or len(pieces) > len(names)
+            if goes_deeper and covers(fixed[: len(names)], names):
+                return True
+        return False
 
 
 class Finder:
-    """Matches as `patterns.covers` does. A later search lists only the folders that changed.
+    """A later search lists only the folders that changed.
 
     Args:
         forbids: The patterns take something away. Case is then ignored, and a folder that
             cannot be listed counts as a match, since a match could be in it.
-        skip: Names of folders to stay out of.
-        budget: The most folders to look in for the start of a match, nearest first.
-        files: Names in a pattern that match by themselves, unless they are folders.
+        nested: Also look inside the folders that match.
+        memory: Where large trees are remembered between sessions. No command may write there.
     """
 
     def __init__(
@@ -51,143 +88,138 @@ class Finder:
         patterns: Iterable[str],
         *,
         forbids: bool,
-        skip: frozenset[str] = frozenset(),
-        budget: int | None = None,
-        files: tuple[str, ...] = (),
+        nested: bool = False,
+        memory: Path | None = None,
     ) -> None:
-        self._files = files
-        self._forbids = forbids
-        self._skip = skip
-        self._budget = budget
-        self._fold = fold if forbids else str
-        self._start = _spread(tuple(map(self._fold, _names(pattern))) for pattern in patterns)
-        self._listings: dict[tuple[str, State], Listing] = {}
-        self._searches: dict[tuple[str, State], Search] = {}
-        self._watches: dict[tuple[str, State], Watch] = {}
+        self._patterns = Patterns(patterns, forbids=forbids, nested=nested)
+        self._memory = memory
+        self._trees: dict[tuple[str, bool], Tree] = {}
 
     def find(self, folder: str, *, anchored: bool = False) -> list[str]:
-        """Return the outermost matches. Patterns start at the folder, or at `/` if `anchored`."""
-        state = self._start
-        for name in _names(folder) if anchored else ():
-            if () not in state:
-                state = _step(state, self._fold(name))
-        if () in state:
-            return [folder]
-        if not state:
-            return []
+        """Return the matches. Patterns start at the folder, or at `/` if `anchored`."""
         # Taken out, so that a search that is interrupted leaves no stale result behind.
-        known, watch = self._searches.pop((folder, state), None), self._watches.get((folder, state))
-        if known and not watch and not self._budget and len(known.stamps) > WATCH_FROM:
-            from remit.sandbox.watch import Watch
+        tree = self._trees.pop((folder, anchored), None)
+        if tree is None:
+            start = folder if anchored else ""
+            if self._patterns.cover(start):
+                return [folder]
+            if not self._patterns.may_match_below(start):
+                return []
+            tree = Tree(folder, self._patterns, 0 if anchored else len(folder), self._memory)
+        found = tree.search()
+        self._trees[folder, anchored] = tree
+        return found
 
-            watch = self._watches[folder, state] = Watch(folder, len(known.stamps))
-            known = None
-        if not (known and self._still_holds(known, watch)):
-            known = self._search(folder, state, watch)
-        self._searches[folder, state] = known
-        return list(known.found)
 
-    def _still_holds(self, search: Search, watch: Watch | None) -> bool:
-        if not (watch and watch.works):
-            return _unchanged(search.stamps)
-        pieces = {piece for rest in self._start for piece in rest} - {"**"}
-        return watch.is_quiet(lambda name: matches(self._fold(name), pieces))
+class Tree:
+    """The listings of the folders below one root. Patterns apply to `path[offset:]`."""
 
-    def _search(self, folder: str, state: State, watch: Watch | None) -> Search:
-        found: list[str] = []
-        stamps = []
-        waiting, visited = deque([(folder, state)]), 0
-        while waiting:
-            folder, state = waiting.popleft()
-            # A partial match is always followed, so that a crowd of folders cannot mask it.
-            if self._budget and (state is self._start or state == self._start):
-                if visited == self._budget:
-                    continue
-                visited += 1
+    def __init__(self, root: str, patterns: Patterns, offset: int, memory: Path | None) -> None:
+        self._root = root
+        self._patterns = patterns
+        self._offset = offset
+        self._memory = memory
+        self._listings: dict[str, Listing] = {}
+        self._found: dict[str, tuple[str, ...]] = {}
+        self._searches = self._listed = 0
+        self._watch: Watch | None = None
+
+    def search(self) -> list[str]:
+        self._searches += 1
+        if self._searches == 1:
+            self._first_search()
+        elif not (self._watch and self._follow(self._watch)):
+            if not self._watch and self._searches > 2 and len(self._listings) > WATCH_FROM:
+                from remit.sandbox.watch import Watch
+
+                self._watch = Watch(self._root)
+            known, self._listings, self._found = self._listings, {}, {}
+            self._walk([self._root], known)
+        return [path for paths in self._found.values() for path in paths]
+
+    def _first_search(self) -> None:
+        patterns, known, record = self._patterns, {}, None
+        if self._memory and any("**" in pieces for pieces in patterns.pieces):
+            key = (self._root, self._offset, patterns.pieces, patterns.forbids, patterns.nested)
+            record = cache_entry(self._memory, key)
+            with suppress(OSError, ValueError, msgspec.DecodeError):
+                known = msgspec.msgpack.decode(record.read_bytes(), type=dict[str, Listing])
+        self._walk([self._root], known)
+        if record and self._listed > REMEMBER_FROM // 10 and len(self._listings) > REMEMBER_FROM:
+            # A name that is not UTF-8 cannot be stored, so its folder is listed each time.
+            storable = {f: each for f, each in self._listings.items() if _is_text(f, each)}
+            with suppress(OSError):
+                record.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+                draft = record.with_suffix(f".{os.urandom(4).hex()}")
+                draft.write_bytes(msgspec.msgpack.encode(storable))
+                draft.replace(record)
+
+    def _follow(self, watch: Watch) -> bool:
+        """Apply the changes that the kernel reports, or return False if it may have missed one."""
+        if (events := watch.events()) is None:
+            return False
+        known: dict[str, Listing] = {}
+        changed = set()
+        for folder, name, is_folder in events:
+            if is_folder:
+                self._forget(os.path.join(folder, name), known)
+            if is_folder or self._patterns.may_end_in(name):
+                changed.add(folder)
+        self._walk([folder for folder in changed if folder in self._listings], known)
+        return True
+
+    def _forget(self, top: str, known: dict[str, Listing]) -> None:
+        folders = [top]
+        for folder in folders:
+            self._found.pop(folder, None)
+            if listing := self._listings.pop(folder, None):
+                known[folder] = listing
+                folders += listing.folders
+
+    def _walk(self, folders: list[str], known: dict[str, Listing]) -> None:
+        """Visit the folders, and those below them that have no listing yet."""
+        listings, watch = self._listings, self._watch
+        for folder in folders:
             if watch:
                 watch.add(folder)
-            listing = self._listing(folder, state)
-            found += listing.found
-            waiting += listing.folders
-            stamps.append((folder, listing.stamp))
-        return Search(found, stamps)
+            try:
+                status = os.lstat(folder) if folder != self._root else os.stat(folder)
+                listing = known.get(folder)
+                if not (
+                    listing
+                    and listing.changed_ns == status.st_ctime_ns
+                    and listing.inode == status.st_ino
+                ):
+                    listing = self._list(folder, status)
+            except FileNotFoundError, NotADirectoryError:
+                listing = Listing(0, 0, (), ())
+            except OSError:
+                listing = Listing(0, 0, (folder,) if self._patterns.forbids else (), ())
+            listings[folder] = listing
+            if listing.found or folder in self._found:
+                self._found[folder] = listing.found
+            if listing.folders:
+                folders += [inner for inner in listing.folders if inner not in listings]
 
-    def _listing(self, folder: str, state: State) -> Listing:
-        try:
-            status = os.stat(folder)
-            stamp = (status.st_ino, status.st_ctime_ns)
-            known = self._listings.get((folder, state))
-            if known is None or known.stamp != stamp:
-                settled = time.time_ns() - status.st_ctime_ns > SETTLED_NS
-                known = Listing(stamp if settled else None, *self._list(folder, state))
-                self._listings[folder, state] = known
-            return known
-        except FileNotFoundError, NotADirectoryError:
-            return Listing(None, [], [])
-        except OSError:
-            return Listing(None, [folder] if self._forbids else [], [])
-
-    def _list(self, folder: str, state: State) -> tuple[list[str], list[tuple[str, State]]]:
+    def _list(self, folder: str, status: os.stat_result) -> Listing:
+        if not stat.S_ISDIR(status.st_mode):
+            raise NotADirectoryError
+        self._listed += 1
+        settled = time.time_ns() - status.st_ctime_ns > SETTLED_NS
+        patterns, offset = self._patterns, self._offset
         found, folders = [], []
-        pieces, heads, tails, otherwise = _choices(state)
         with os.scandir(folder) as entries:
             for entry in entries:
-                name, after = self._fold(entry.name), otherwise
-                if name in pieces or (name.endswith(tails) and name.startswith(heads)):
-                    after = _step(state, name)
-                    if () in after or (name in self._files and entry.is_file()):
-                        found.append(entry.path)
+                if patterns.may_end_in(entry.name) and patterns.cover(entry.path[offset:]):
+                    found.append(entry.path)
+                    if not patterns.nested:
                         continue
-                if after and entry.is_dir(follow_symlinks=False) and name not in self._skip:
-                    folders.append((entry.path, after))
-        return found, folders
+                if entry.is_dir(follow_symlinks=False):
+                    path = entry.path
+                    if patterns.may_match_below(path[offset:]) and path not in _KERNEL_FOLDERS:
+                        folders.append(path)
+        return Listing(status.st_ino, status.st_ctime_ns * settled, tuple(found), tuple(folders))
 
 
-def _unchanged(stamps: list[tuple[str, Stamp]]) -> bool:
-    try:
-        for folder, stamp in stamps:
-            status = os.stat(folder)
-            if (status.st_ino, status.st_ctime_ns) != stamp:
-                return False
-    except OSError:
-        return False
-    return True
-
-
-def _names(path: str) -> list[str]:
-    return [name for name in path.split("/") if name not in ("", ".")]
-
-
-@lru_cache(256)
-def _choices(state: State) -> tuple[set[str], tuple[str, ...], tuple[str, ...], State]:
-    """Return the pieces that a name could match, and the state if it matches none.
-
-    Between them stand the starts and the ends of the pieces with a `*`, to rule most names out.
-    """
-    pieces = {rest[0] for rest in state} - {"**"}
-    starred = [piece.split("*") for piece in pieces if "*" in piece]
-    heads, tails = (tuple(parts[end] for parts in starred) for end in (0, -1))
-    return pieces, heads, tails, _spread(rest for rest in state if rest[0] == "**")
-
-
-def _step(state: State, name: str) -> State:
-    return _spread(
-        rest if rest[0] == "**" else rest[1:] for rest in state if wildcard(rest[0], name)
-    )
-
-
-def _spread(rests: Iterable[tuple[str, ...]]) -> State:
-    """`**` may stand for no folder at all."""
-    state = set()
-    for rest in rests:
-        state.add(rest)
-        while rest[:1] == ("**",):
-            rest = rest[1:]
-            state.add(rest)
-    return _shared(frozenset(state))
-
-
-@lru_cache(1024)
-def _shared(state: State) -> State:
-    """Equal states become one object, which is far quicker to compare."""
-    return state
+def _is_text(folder: str, listing: Listing) -> bool:
+    return "".join((folder, *listing.found, *listing.folders)).isprintable()

@@ -4,6 +4,7 @@ import os
 import sys
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from pathlib import Path
 
 from msgspec import Struct, structs
 
@@ -11,18 +12,13 @@ from remit.core.errors import Refusal
 from remit.core.settings import SandboxSettings
 from remit.policy.grant import Grant
 from remit.policy.limits import Allowlist
-from remit.policy.protected import PROTECTED
+from remit.policy.protected import AGENT_FILES, IN_GIT_FOLDER, protected_in_home
 from remit.sandbox import toolchains
 from remit.sandbox.finder import Finder
 from remit.sandbox.paths import inside_any, outermost, within
 from remit.sandbox.scratch import in_scratch
 
-# Protected files lie near the top. Looking everywhere would cost seconds in a large project.
-PROTECTED_FOLDERS = 128
 TEMPORARY = ("/tmp", "/var/tmp")
-_BULK = frozenset({"node_modules", ".venv", "venv", "__pycache__", "objects", "refs", "logs"})
-# What is protected in a linked worktree's own git folder.
-_IN_GIT = ("gitdir", *(p.removeprefix("**/.git/") for p in PROTECTED if p.startswith("**/.git/")))
 
 
 class Layout(Struct, frozen=True, kw_only=True):
@@ -59,33 +55,19 @@ class Layout(Struct, frozen=True, kw_only=True):
                 found.add(path)
         return sorted(found)
 
-    def redirects(self) -> list[str]:
-        """Return where a new `commondir` would send git to other hooks and another config.
-
-        Git never makes one beside a repository's own config, and no mount can bar a free name.
-        """
-        configs = (path for path in self.protected if "/.git/" in path and path.endswith("/config"))
-        beside = (f"{os.path.dirname(path)}/commondir" for path in configs)
-        return [path for path in beside if not os.path.lexists(path)]
-
 
 class Planner:
-    """Makes one session's layouts. Files come and go, so each program gets a fresh one."""
+    """Makes one session's layouts. Files come and go, so each program gets a fresh one.
 
-    def __init__(self, grant: Grant, settings: SandboxSettings) -> None:
+    `memory` is where searches of large trees are remembered between sessions.
+    """
+
+    def __init__(self, grant: Grant, settings: SandboxSettings, memory: Path | None = None) -> None:
         self._grant = grant
+        self._memory = memory
         self._workspaces = [grant.workspace, *filter(None, [grant.origin])]
         self._private = [os.path.realpath(os.path.expanduser("~")), "/tmp", *self._workspaces]
         self._finders: dict[tuple[tuple[str, ...], bool], Finder] = {}
-        self._protected = Finder(
-            PROTECTED,
-            forbids=True,
-            skip=_BULK,
-            budget=PROTECTED_FOLDERS,
-            # Such a file points git at another folder's hooks and config.
-            files=(".git",),
-        )
-        self._once_protected: set[str] = set()
         self._links: dict[str, str] = {}
         mac = toolchains.MAC_SYSTEM if sys.platform == "darwin" else ()
         self._system = self._beside_workspaces(outermost(self._follow((*toolchains.SYSTEM, *mac))))
@@ -104,8 +86,7 @@ class Planner:
         ]
         self._secrets = [path for path in self._secrets if not within(path, "/proc")]
 
-    def layout(self, *, protects: bool = True) -> Layout:
-        """Without `protects`, do not seek protected files that the back end cannot guard."""
+    def layout(self) -> Layout:
         grant = self._grant
         venv = toolchains.find_venv(self._workspaces)
         needed = self._toolchains + self._linked(toolchains.venv_needs(venv) if venv else ())
@@ -128,7 +109,7 @@ class Planner:
         needed = [path for path in needed if not inside_any(path, hidden)]
         caches = {name: path for name, path in caches.items() if not inside_any(path, hidden)}
         readable = [path for path in outermost(readable) if not inside_any(path, hidden)]
-        guarded = self._guarded(writable, protects)
+        guarded = self._guarded(writable)
         protected = [path for path in guarded if not inside_any(path, hidden)]
         writable = [path for path in writable if not inside_any(path, hidden + protected)]
         shown = [*self._system, *needed, *caches.values(), *readable]
@@ -187,26 +168,28 @@ class Planner:
     def _for_commits(self, writable: list[str]) -> list[str]:
         """A linked worktree keeps its index, objects and branches outside the workspace."""
         folders = toolchains.commit_folders(self._grant.workspace)
-        outside = [path for path in self._linked(folders) if not inside_any(path, writable)]
-        for path in outside:
-            if os.path.basename(os.path.dirname(path)) == "worktrees":
-                self._once_protected.update(self._finder(_IN_GIT, forbids=True).find(path))
-        return outside
+        return [path for path in self._linked(folders) if not inside_any(path, writable)]
 
-    def _guarded(self, writable: list[str], protects: bool) -> list[str]:
+    def _guarded(self, writable: list[str]) -> list[str]:
+        """Return what stays read-only in the writable folders.
+
+        A project's own protected files are not among them, since git must be able to change them.
+        `remit.protection` takes back any other change to those.
+        """
         if not writable:
             return []
         grant = self._grant
         found = [grant.origin] if grant.origin else []
         for rule in grant.protect:
-            found += self._expand(grant, rule.pattern, forbids=True)
-        for root in writable if protects else ():
-            found += self._protected.find(root)
-            if within(root, f"{grant.workspace}/.git"):
-                found += self._protected.find(grant.workspace)
-        # What was found once stays protected, however many folders a command adds before it.
-        self._once_protected.update(found)
-        return [path for path in _forbidden(self._once_protected) if inside_any(path, writable)]
+            if not (rule.implicit and rule.pattern in AGENT_FILES):
+                found += self._expand(grant, rule.pattern, forbids=True)
+        if inside_any(self._private[0], writable):
+            found += protected_in_home()
+        for path in writable:
+            # A linked worktree's own git folder.
+            if path != grant.workspace and os.path.isfile(f"{path}/gitdir"):
+                found += (f"{path}/{name}" for name in ("gitdir", *IN_GIT_FOLDER))
+        return [path for path in _forbidden(found) if inside_any(path, writable)]
 
     def _granted(
         self, grant: Grant, lists: tuple[Allowlist, ...], check: Callable[[str], None]
@@ -231,7 +214,7 @@ class Planner:
     def _finder(self, patterns: Iterable[str], *, forbids: bool) -> Finder:
         key = (tuple(patterns), forbids)
         if key not in self._finders:
-            self._finders[key] = Finder(key[0], forbids=forbids)
+            self._finders[key] = Finder(key[0], forbids=forbids, memory=self._memory)
         return self._finders[key]
 
     def _beside_workspaces(self, roots: Iterable[str]) -> list[str]:

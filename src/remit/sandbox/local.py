@@ -95,6 +95,10 @@ class PlainSandbox:
             await asyncio.wait_for(process.wait(), GRACE_SECONDS)
         self._processes.discard(process)
 
+    def programs(self) -> list[int]:
+        """Return the ids of the programs that still run."""
+        return sorted(process.pid for process in self._processes if process.returncode is None)
+
     def explain(self, output: str) -> str:
         return ""
 

@@ -1,4 +1,4 @@
-"""Learn from inotify that a tree is as it was, without a look at each of its folders.
+"""Learn from inotify which folders of a tree changed, without a look at each of them.
 
 The kernel queues an event before the change that causes it returns, so none is seen late.
 The numbers are those of linux/inotify.h.
@@ -11,22 +11,23 @@ import struct
 import sys
 import termios
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 
 from remit.sandbox.kernel import MOUNTS, call, is_local_tree, mount_table
 
 _ATTRIB, _MOVE, _CREATE, _DELETE, _DELETE_SELF, _MOVE_SELF = 0x4, 0xC0, 0x100, 0x200, 0x400, 0x800
 _EVENTS = _ATTRIB | _MOVE | _CREATE | _DELETE | _DELETE_SELF | _MOVE_SELF
-_IS_FOLDER = 0x40000000
+_OVERFLOW, _IGNORED, _IS_FOLDER = 0x4000, 0x8000, 0x40000000
 _HEAD = struct.Struct("=iIII")
 
 
 class Watch:
     """Wherever it could miss a change it stops, and `works` turns False for good."""
 
-    def __init__(self, root: str, folders: int) -> None:
+    def __init__(self, root: str) -> None:
         self._root = root
+        self._folders: dict[int, str] = {}
         opened = ExitStack()
         self._stop = weakref.finalize(self, opened.close)
         try:
@@ -38,8 +39,9 @@ class Watch:
             call("inotify_add_watch", self._queue, os.fsencode(root), _EVENTS)
             # The user's editor draws on the same allowance.
             with open("/proc/sys/fs/inotify/max_user_watches") as allowance:
-                if folders > int(allowance.read()) // 4 or not is_local_tree(root, mount_table()):
-                    self._stop()
+                self._most = int(allowance.read()) // 4
+            if not is_local_tree(root, mount_table()):
+                self._stop()
         except OSError:
             self._stop()
 
@@ -51,21 +53,34 @@ class Watch:
         """Call this before the folder is listed."""
         try:
             if self.works:
-                call("inotify_add_watch", self._queue, os.fsencode(folder), _EVENTS)
+                number = call("inotify_add_watch", self._queue, os.fsencode(folder), _EVENTS)
+                self._folders[number] = folder
+                if len(self._folders) > self._most:
+                    self._stop()
         except OSError:
             # If a folder that is closed or gone comes back, its parent reports that.
             if os.access(folder, os.R_OK):
                 self._stop()
 
-    def is_quiet(self, matters: Callable[[str], bool]) -> bool:
-        """Tell whether, since the last call, no folder changed, nor a file whose name matters."""
-        if not self._is_same_tree():
+    def events(self) -> list[tuple[str, str, bool]] | None:
+        """Return each entry that changed since the last call, or `None` if some may be missing.
+
+        An entry is a folder, a name in it, and whether that is a folder's name.
+        """
+        if not (self.works and self._is_same_tree()):
             self._stop()
-            return False
-        # An event with no name is about a watched folder itself, or says that events were lost.
-        return all(
-            name and not mask & _IS_FOLDER and not matters(name) for mask, name in self._events()
-        )
+            return None
+        found, whole = [], True
+        for number, mask, name in self._read():
+            folder = self._folders.get(number)
+            if mask & _IGNORED:
+                self._folders.pop(number, None)
+            if folder and name:
+                found.append((folder, name, bool(mask & _IS_FOLDER)))
+            # A change to any other folder itself is reported by its parent too.
+            elif mask & _OVERFLOW or folder == self._root:
+                whole = False
+        return found if whole else None
 
     def _is_same_tree(self) -> bool:
         with suppress(OSError):
@@ -73,11 +88,11 @@ class Watch:
                 return os.path.samestat(os.stat(self._root), self._status)
         return False
 
-    def _events(self) -> Iterator[tuple[int, str]]:
+    def _read(self) -> Iterator[tuple[int, int, str]]:
         """Take what is queued now and no more, since a busy job could add events without end."""
         size = int.from_bytes(fcntl.ioctl(self._queue, termios.FIONREAD, bytes(4)), sys.byteorder)
         data, at = os.read(self._queue, size) if size else b"", 0
         while at < len(data):
-            _, mask, _, length = _HEAD.unpack_from(data, at)
+            number, mask, _, length = _HEAD.unpack_from(data, at)
             at += _HEAD.size + length
-            yield mask, os.fsdecode(data[at - length : at].rstrip(b"\0"))
+            yield number, mask, os.fsdecode(data[at - length : at].rstrip(b"\0"))

@@ -230,7 +230,8 @@ async def git_commit(context: CallContext, message: str, paths: tuple[str, ...] 
 
 async def _commit_staged(context: CallContext, repository: Repository, message: str) -> int:
     staged = await repository.changes(_STAGED, ".")
-    if _barred(context, repository, staged):
+    barred = _barred(context, repository, staged)
+    if barred and barred - await _from_merge(repository, staged):
         raise ToolError("Files that this profile may not change are staged. Name yours in `paths`.")
     if not staged and not await repository.has("MERGE_HEAD"):
         raise ToolError("There is nothing to commit. Give `paths`.")
@@ -265,7 +266,8 @@ async def _commit_paths(
         raise ToolError(f"There is nothing to commit. {advice}")
     command, selection = ["commit", "--quiet", f"--message={message}"], []
     # `--only` is slow, fails in a merge and takes files from the disk, so it is the last resort.
-    if len(ours) < len(staged):
+    merged = await _from_merge(repository, staged) & barred if barred else set()
+    if len(ours) + len(merged) < len(staged):
         for change in ours:
             if change.code == "D" and os.path.isfile(repository.prefix + change.name):
                 raise ToolError(
@@ -275,7 +277,17 @@ async def _commit_paths(
         command += ["--only", "--pathspec-from-file=-", "--pathspec-file-nul"]
         selection = [*literal(names), *literal(barred, exclude=True)]
     await repository.run(*command, names=selection)
-    return len(ours), [change for change in changes if change.name in barred]
+    barred -= merged
+    left = [change for change in changes if change.name in barred]
+    return len(ours) + len(merged), left
+
+
+async def _from_merge(repository: Repository, staged: list[Change]) -> set[str]:
+    """Return the staged files that are just as the branch being merged has them."""
+    if not await repository.has("MERGE_HEAD"):
+        return set()
+    differing = await repository.changes([*_STAGED, "MERGE_HEAD"], ".")
+    return {change.name for change in staged} - {change.name for change in differing}
 
 
 def _barred(context: CallContext, repository: Repository, changes: list[Change]) -> set[str]:

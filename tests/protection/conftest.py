@@ -1,0 +1,3 @@
+from tests.sandbox.conftest import backend, configure, shell, working
+
+__all__ = ["backend", "configure", "shell", "working"]
