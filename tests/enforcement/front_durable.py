@@ -9,5 +9,6 @@ async def attempt(workspace, profile, calls):
         response = await http.post("/runs", json={"message": "Go.", "profile": profile})
         if response.status_code in (400, 404):
             raise Rejected(response.json()["error"]["message"])
-        assert (await finished(http, response.json()))["status"] == "done"
+        if error := (await finished(http, response.json()))["error"]:
+            raise Rejected(error)
     return seen_by(model)
