@@ -102,6 +102,9 @@ class Resolver:
             key: Removal(hint, NOT_INSTALLED, "remit doctor") for key, hint in lacking.items()
         }
         warnings += _name_what_is_lacking(grant, lacking)
+        if served:
+            patterns = [rule.pattern for rule in allow_rules(profile)]
+            removals |= self.mcp_servers.held_back(tools, grant, patterns, warnings)
         grant = remove_tools(grant, removals)
         capabilities = [bundle for each in lineage for bundle in each.capabilities]
         if parent:
@@ -142,7 +145,8 @@ class Resolver:
     async def load(self, grant: Grant) -> list[Tool]:
         wanted = Profile(grant.profile, tools=list(grant.tools))
         served = await self._mcp_tools(wanted, grant.workspace, grant, [])
-        catalogue = Catalogue([*self._extensions.tools, *served])
+        held = self.mcp_servers.held_back(served, grant, [], []) if served else {}
+        catalogue = Catalogue([*self._extensions.tools, *(t for t in served if t.id not in held)])
         if absent := [tool_id for tool_id in grant.tools if tool_id not in catalogue.names]:
             raise ConfigError(f"This process cannot load {', '.join(absent)}.")
         return [catalogue.load(tool_id) for tool_id in grant.tools]
@@ -161,18 +165,21 @@ class Resolver:
             return []
         known = set(BUILT_IN_NAMES.values())
         patterns = [rule.pattern for rule in allow_rules(profile) if rule.pattern not in known]
+        grant = grant_without_tools(profile, workspace, parent, self.host_limits(workspace), [])
+        # A delegate's tools are not capped by its parent's.
+        cap = parent if parent and not parent.delegates else None
 
         def sandbox() -> Sandbox:
             from remit.sandbox import gap
 
-            grant = grant_without_tools(profile, workspace, parent, self.host_limits(workspace), [])
             if grant.unconfined or gap(grant, self._settings):
                 raise ConfigError("it must run in a sandbox, and this profile has none here")
             return Session("", "", grant, SessionAdapters(self._services)).sandbox
 
         async def tools_of(server: str) -> Sequence[Tool]:
+            own = [pattern for pattern in patterns if could_name_server(pattern, server)]
             try:
-                return await self.mcp_servers.tools(server, sandbox=sandbox)
+                return await self.mcp_servers.catalogue(server, own, grant, cap, sandbox)
             except RemitError as error:
                 warnings.append(f"The tools of the MCP server '{server}' are left out: {error}")
                 return ()

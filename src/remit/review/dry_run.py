@@ -87,7 +87,7 @@ class DryRun:
         if not self.app.mcp_files:
             return []
         from remit.mcp_client.cache import CatalogueFile
-        from remit.mcp_client.tools import make_tools
+        from remit.mcp_client.tools import make_relays, make_tools
 
         tools: list[Tool] = []
         for name in self.app.mcp_servers.servers:
@@ -102,7 +102,10 @@ class DryRun:
                     "here. `remit mcp servers --refresh` lists them."
                 )
             else:
-                tools += make_tools(server, listed, _never_sent)
+                tools += [
+                    *make_tools(server, listed, _never_sent),
+                    *make_relays(server, _never_sent),
+                ]
         return tools
 
 
