@@ -47,7 +47,8 @@ def rules_of(profile: Profile, key: str, patterns: Iterable[str]) -> list[Rule]:
 
 def select(pattern: str, names: Names) -> list[str]:
     """Return the ids that one id, wire name, pattern or group stands for."""
-    if pattern in names:
+    # An MCP server may name a tool `*`, and `deny: [mcp::SERVER::*]` must still match the rest.
+    if pattern in names and "*" not in pattern:
         return [pattern]
     if group := GROUPS.get(pattern.lower()):
         return [tool_id for member in group for tool_id in select(member, names)]
