@@ -8,6 +8,7 @@ import pytest
 
 from remit import App, Profile
 from remit.core.events import discard
+from remit.testing import ScriptedModel
 
 SHARED = Path(__file__).parents[2] / "shared"
 REAL_HOME = Path.home()
@@ -27,6 +28,8 @@ def home(tmp_path_factory, monkeypatch):
         monkeypatch.setenv(name, os.environ.get(name, str(REAL_HOME / default)))
     monkeypatch.setenv("HOME", str(folder))
     monkeypatch.setenv("REMIT_EMBEDDINGS", "off")
+    # This home is temporary already, and tests read the store through other fronts.
+    monkeypatch.setattr(ScriptedModel, "is_scripted", False)
     return folder
 
 

@@ -73,7 +73,10 @@ async def test_messages_can_be_stored_and_given_back(workspace, home, kind):
 
 
 @pytest.mark.parametrize("store", [None, True])
-async def test_a_scripted_model_writes_to_the_real_store_only_if_told_to(workspace, store):
+async def test_a_scripted_model_writes_to_the_real_store_only_if_told_to(
+    workspace, monkeypatch, store
+):
+    monkeypatch.setattr(ScriptedModel, "is_scripted", True)
     first = await Agent("chat", ScriptedModel(["One."]), store=store).run("Hi.")
     again = ScriptedModel(["Two."])
     await Agent("chat", again, store=store).run("More.", session_id=first.session_id)

@@ -97,7 +97,7 @@ async def test_a_file_grants_what_its_product_would_and_no_more(workspace, path,
         (OPENCODE, "permissions: {edit: {'**/*': deny}}", {"shell_exec"}, EDITS),
         (OPENCODE, "permission: {bash: {ls: allow, '*': deny}}", {"file_write"}, RUNS),
         (OPENCODE, "permission: {bahs: dney}", {"file_write"}, RUNS),
-        (OPENCODE, "permission: {webfetch: ask}", {"web_search"}, {"web_fetch"}),
+        (OPENCODE, "permission: {webfetch: deny}", {"web_search"}, {"web_fetch"}),
     ],
 )
 async def test_every_tool_means_the_products_own_less_its_denies(

@@ -314,7 +314,8 @@ async def test_codexs_limits_hold_in_the_agent_and_in_the_config(put, check, whe
     put(".codex/config.toml", fields * (where != CODEX))
     calls = ["web_search", "agent_list", "db_query", "github_get_issue", "file_write a"]
     lost = [each for each in calls if each.split()[0] == gone]
-    await check(deny=lost, allow=[each for each in calls if each not in lost])
+    stopped = {"ask" if "approval_mode" in fields else "deny": lost}
+    await check(**stopped, allow=[each for each in calls if each not in lost])
 
 
 async def test_a_codex_agent_cannot_lift_the_sandbox_of_the_config(put, check):

@@ -76,7 +76,7 @@ def test_an_override_may_extend_what_it_replaces_but_a_circle_is_an_error(worksp
         ("tool: [read]", ":4: .*`tools`"),
         ("readonly: true", ":4: .*`behavior.read_only`"),
         ("dney: [shell]", ":4: .*`deny`"),
-        ("rules:\n  read_only: true", ":4: .*`behavior.read_only`"),
+        ("settings:\n  read_only: true", ":4: .*`behavior.read_only`"),
         ("behavior:\n  read-only: true", ":5: .*'read_only'"),
         ("behavior:\n  read_only: ture", ":5: `behavior.read_only`"),
         ("behavior:\n  read_only:", ":5: `behavior.read_only`"),

@@ -142,6 +142,6 @@ def furnish_home(scratch: Path, grant: Grant) -> list[str]:
 def _is_withheld(grant: Grant, path: str) -> bool:
     try:
         grant.check_read(path)
-    except Refusal as refusal:
-        return refusal.rule == "paths.hide" or within(path, grant.workspace)
+    except Refusal:
+        return grant.hides(path) or within(path, grant.workspace)
     return False

@@ -6,11 +6,12 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from msgspec import Struct, structs
+from msgspec import Struct
 
 from remit.core.errors import Refusal
 from remit.core.settings import SandboxSettings
 from remit.policy.grant import Grant
+from remit.policy.granting import if_it_could_write, in_origin
 from remit.policy.limits import Allowlist
 from remit.policy.protected import AGENT_FILES, IN_GIT_FOLDER, protected_in_home
 from remit.sandbox import toolchains
@@ -93,7 +94,7 @@ class Planner:
         own = self._granted(grant, grant.read, grant.check_read)
         readable = list(own)
         if grant.origin:
-            parent = structs.replace(grant, workspace=grant.origin)
+            parent = in_origin(grant)
             readable += self._granted(parent, grant.read, parent.check_read)
         if not grant.paths_limited:
             for workspace in self._workspaces:
@@ -155,7 +156,7 @@ class Planner:
         grant = self._grant
         if grant.read_only and not grant.throwaway:
             return []
-        judge = structs.replace(grant, read_only="")
+        judge = if_it_could_write(grant)
         found = self._granted(judge, grant.read + grant.write, judge.check_write)
         if grant.read_only:
             found = [path for path in found if within(path, grant.workspace)]

@@ -13,8 +13,8 @@ from pathlib import Path
 
 from remit.core.errors import ToolError
 from remit.core.settings import SandboxSettings
-from remit.policy.grant import Grant
-from remit.policy.limits import Rule
+from remit.policy.granting import make_grant
+from remit.policy.limits import Limits, Rule
 from remit.sandbox.backend import Backend, Launch, Request, python_script
 from remit.sandbox.broker.policy import SocketPolicy, no_route
 from remit.sandbox.environment import base_environment
@@ -52,7 +52,7 @@ def broker_failure(backend: Backend) -> str:
         def route(address: str, port: int, is_waiting: Callable[[], bool]) -> tuple[str, int]:
             return (address, port) if port == allowed else no_route(address, port, is_waiting)
 
-        grant = Grant(profile="probe", workspace=folder, read_only="the self-test")
+        grant = make_grant(Limits(read_only="the self-test"), folder)
         request = Request(
             argv=python_script("connect", allowed, refused),
             cwd=folder,
@@ -116,13 +116,8 @@ def run_probes(backend: Backend | None) -> Findings:
 
 def _run(backend: Backend | None, argv: list[str], workspace: Path, scratch: Path, fd: int) -> str:
     source = "the self-test"
-    grant = Grant(
-        profile="probe",
-        workspace=str(workspace),
-        read_only=source,
-        no_network=source,
-        hide=(Rule("hidden", source),),
-    )
+    limits = Limits(read_only=source, no_network=source, hide=(Rule("hidden", source),))
+    grant = make_grant(limits, str(workspace))
     env, launch = {"PROBE_SECRET": "<variable>", "TMPDIR": f"{scratch}/tmp"}, Launch(argv=argv)
     if backend:
         settings = SandboxSettings()

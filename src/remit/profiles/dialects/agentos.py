@@ -38,6 +38,9 @@ def read(document: Document, settings: SettingsFiles) -> Profile:
     # Remit's memories are shared by all of a user's agents.
     if not {"*", "shared.*"} & set(scopes):
         draft.deny(["memory::*"], key)
+    # No run may pass the hour's figure, however long it takes.
+    for key in draft.keys("max_tokens_per_hour"):
+        draft.limit_tokens(key)
     return finish(draft, draft.text("system_prompt"))
 
 

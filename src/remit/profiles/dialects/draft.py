@@ -100,8 +100,10 @@ class Draft:
             self.ask_about_commands(at)
         if any(tool in EDITS for tool in held):
             self.turn_on("confirm_writes", at)
-        rest = [tool for tool in held if tool != SHELL and tool not in EDITS]
-        self.remove(rest, at, "Remit can ask only before edits and commands")
+        if rest := [tool for tool in held if tool != SHELL and tool not in EDITS]:
+            rules = self._list("rules")
+            rules.append({"ask": rest})
+            self._locations[f"rules/{len(rules)}"] = self.locate(at)
 
     def ask_about_commands(self, at: At, *, unless: Iterable[str] = ()) -> None:
         self.allow_only(APPROVED, unless, at)
@@ -123,6 +125,10 @@ class Draft:
             if not str(turns).isdecimal() or len(str(turns)) > 18 or int(turns) < 1:
                 raise ConfigError(f"{self.where(key)}: `{key}` must be a whole number above 0.")
             self.fields["max_turns"] = min(int(turns), self.fields.get("max_turns", int(turns)))
+
+    def limit_tokens(self, key: str) -> None:
+        self.fields["max_tokens"] = self.values[key]
+        self._locations["max_tokens"] = self.locate(key)
 
     def limit_subagents(self, rules: Iterable[tuple[str, bool, At]]) -> None:
         """Each rule is a pattern, and whether those agents may be started. The last match wins."""
@@ -202,10 +208,10 @@ class Draft:
         if approved or "commands" in self.fields:
             self.fields["commands"] = command_rules(self.fields.get("commands", {}), approved)
 
-    def _list(self, field: str) -> list[str]:
+    def _list(self, field: str) -> list[Any]:
         section, _, key = field.rpartition(".")
         holder = self.fields.setdefault(section, {}) if section else self.fields
-        listed: list[str] = holder.setdefault(key, [])
+        listed: list[Any] = holder.setdefault(key, [])
         return listed
 
 

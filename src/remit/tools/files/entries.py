@@ -47,7 +47,7 @@ def contents(context: CallContext, folder: Path, moving_to: Path | None = None) 
         try:
             grant.check_write(f"{folder}/{name}")
         except Refusal as refusal:
-            if refusal.rule != "paths.hide":
+            if not grant.hides(f"{folder}/{name}"):
                 raise
             reason = f"{grant.relative(str(folder))} holds hidden paths"
             raise Refusal(reason, refusal.rule, refusal.source) from None

@@ -13,7 +13,7 @@ from typing import Self
 from msgspec import Struct
 
 from remit.context.session import CallContext
-from remit.core.errors import Refusal, ToolError
+from remit.core.errors import ToolError
 from remit.policy.grant import passes
 from remit.policy.hidden import Hidden
 from remit.tools.files.fileio import resolve_name
@@ -79,11 +79,8 @@ class Repository:
         self.top = top
         self.name = str(real.relative_to(top))
         self.prefix = os.path.join(top, "")
-        try:
+        if context.grant.hides(self.prefix + ".git"):
             context.grant.check_read(self.prefix + ".git")
-        except Refusal as refusal:
-            if refusal.rule == "paths.hide":
-                raise
         self._git = ["git", "-C", str(top), f"--work-tree={top}", "--no-replace-objects"]
         self._git += [part for setting in _SETTINGS for part in ("-c", setting)]
 

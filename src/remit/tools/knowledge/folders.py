@@ -8,13 +8,11 @@ import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from msgspec.structs import replace
-
 from remit.context.session import CallContext
 from remit.core.errors import ToolError, did_you_mean
 from remit.core.tool import needs_extra
 from remit.policy.grant import Grant
-from remit.policy.limits import BUILT_IN, Allowlist
+from remit.policy.granting import widened_to_read
 from remit.tools.files.fileio import Entry, open_readable, status, walk
 
 MAX_BYTES = 50 << 20
@@ -48,9 +46,8 @@ class ReadableFolder:
         if any(Path(os.path.realpath(p)).is_relative_to(grant.workspace) for p in folder.parents):
             _Reader(grant).readable(folder)
         self.root = Path(os.path.realpath(folder))
-        written = [allowed for allowed in grant.read if allowed.source != BUILT_IN]
-        own = Allowlist((str(self.root),), "the knowledge and skill folders")
-        self._reader = _Reader(replace(grant, read=(own, *written)))
+        source = "the knowledge and skill folders"
+        self._reader = _Reader(widened_to_read(grant, str(self.root), source))
         self._reader.readable(self.root)
 
     def files(self) -> Iterator[tuple[str, Entry]]:

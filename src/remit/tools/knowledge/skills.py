@@ -13,6 +13,8 @@ from remit.core.events import Notice
 from remit.core.settings import Settings
 from remit.core.tool import Tool, tool
 from remit.policy.grant import Grant
+from remit.policy.granting import make_grant
+from remit.policy.limits import Limits
 from remit.profiles.syntax import split_front_matter, without_fence
 from remit.tools.knowledge.folders import FolderList, ReadableFolder, absolute
 from remit.tools.web.paging import part, part_size
@@ -48,7 +50,7 @@ def skill_index(folders: FolderList, grant: Grant | None = None) -> str:
     for path in paths:
         if not path.is_dir():
             raise ConfigError(f"The skills folder {path} does not exist, or is not a folder.")
-    skills, problems = _find(grant or Grant(profile="", workspace="/"), paths)
+    skills, problems = _find(grant or make_grant(Limits(), "/"), paths)
     if problems:
         raise ConfigError("\n".join(problems.values()))
     return _index(skills)

@@ -22,8 +22,8 @@ def may_name(grant: Grant, path: str) -> bool:
     """A path outside the workspace may be named, unless it is hidden or `paths` were set."""
     try:
         grant.check_read(path)
-    except Refusal as refusal:
-        return refusal.rule != "paths.hide" and not grant.paths_limited
+    except Refusal:
+        return not grant.hides(path) and not grant.paths_limited
     return True
 
 
