@@ -1,6 +1,6 @@
 """Four reference servers behind the gateway, both official clients, and the conformance suite.
 
-The npm parts need `npm install --prefix tests/mcp`, and the conformance suite Node.js 22.
+The npm parts need `npm install --prefix tests/mcp`.
 """
 
 import asyncio
@@ -14,6 +14,7 @@ from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 
+import pytest
 from mcp import types
 
 from remit import Profile
@@ -31,7 +32,6 @@ from tests.mcp.helpers import (
     toy,
     write_profile,
 )
-from tests.mcp.toy_server import PIXEL
 from tests.support import require
 
 HERE = Path(__file__).parent
@@ -99,6 +99,7 @@ def check(seen, mode):
     assert "rule `deny`" in commit["content"][0]["text"]
 
 
+@pytest.mark.slow
 async def test_real_servers_work_with_both_clients_on_both_protocols(
     workspace, tmp_path, configure
 ):
@@ -155,40 +156,24 @@ async def test_real_servers_work_with_both_clients_on_both_protocols(
     assert (workspace / "new.txt").read_text() == "new"
 
 
-# The gateway serves tools. It has no resources, prompts, completions or logging, and does not
-# relay a server's own requests for sampling or elicitation.
-NOT_SERVED = r"resources-|prompts-|completion-|elicitation|logging|sampling"
-
-
-async def test_the_conformance_suite_passes_for_all_that_is_served(workspace, configure):
+@pytest.mark.slow
+async def test_every_conformance_scenario_passes(workspace, configure):
     require_npm()
-    require(int((await node("-p", "process.versions.node")).split(".")[0]) >= 22, "needs Node 22")
-    text = {"type": "text", "text": "Some text"}
-    image = {"type": "image", "data": PIXEL, "mimeType": "image/png"}
-    note = {"type": "resource", "resource": {"uri": "a://b", "mimeType": "text/plain", "text": "c"}}
-    answers = {
-        "simple_text": {"content": [text]},
-        "image_content": {"content": [image]},
-        "audio_content": {"content": [{"type": "audio", "data": "aGk=", "mimeType": "audio/wav"}]},
-        "embedded_resource": {"content": [note]},
-        "multiple_content_types": {"content": [text, image, note]},
-        "error_handling": {"content": [text], "isError": True},
-    }
-    tools = [{"name": name, "answer": answer} for name, answer in answers.items()]
     schema = {
         "$schema": "https://json-schema.org/draft/2020-12/schema",
         "$defs": {"address": {"type": "object"}},
         "properties": {"address": {"$ref": "#/$defs/address"}},
         "additionalProperties": False,
     }
-    # The suite calls fixed names, which these servers' tools get as wire names.
+    # The suite uses fixed names, which these servers' tools and prompts get from the gateway.
     config = configure(
-        test=toy(tools=[*tools, {"name": "tool_with_progress"}, {"name": "reconnection"}]),
+        test={"command": sys.executable, "args": [str(HERE / "full_server.py")]},
         json=toy(tools=[{"name": "schema_2020_12_tool", "inputSchema": schema}]),
     )
+    profile = Profile("p", tools=["mcp::*", "mcp::test::relay::*"], tool_budget=0)
     async with App(workspace, mcp_configs=[config]) as app:
         gateway = HttpGateway(app)
-        guard = guarded(gateway, Profile(name="p", description="p", tools=["mcp::*"]), TOKEN)
+        guard = guarded(gateway, profile, TOKEN)
 
         async def with_token(scope, receive, send):
             # The suite has no way to send one.
@@ -200,5 +185,4 @@ async def test_the_conformance_suite_passes_for_all_that_is_served(workspace, co
             report = await node(suite, "server", "--url", f"{url}/mcp", "--suite", "all")
     print(report.partition("SUMMARY")[2])
     failures = dict(re.findall(r"[✓✗] (\S+): \d+ passed, (\d+) failed", report))
-    served = {name: count for name, count in failures.items() if not re.search(NOT_SERVED, name)}
-    assert len(served) == 14 and set(served.values()) == {"0"}, served
+    assert len(failures) == 32 and set(failures.values()) == {"0"}, report

@@ -327,3 +327,8 @@ async def test_a_dead_deny_takes_only_what_it_resembles(session, configure):
         assert len(gate.tools) == 9 and "toys_freeze" not in gate.tools
     async with session(config, deny=["mcp::tosy"]) as gate:
         assert not gate.tools
+
+
+async def test_a_tool_named_like_a_pattern_shields_no_other(session, configure):
+    async with session(configure(toy=toy(tools=[{"name": "e*"}])), deny=["mcp::toy::e*"]) as gate:
+        assert not {"toy_echo", "toy_env"} & gate.tools.keys()

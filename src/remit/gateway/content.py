@@ -88,7 +88,10 @@ def form(request: Approval | Question) -> dict[str, Any]:
     if isinstance(request, Question):
         options = "".join(f"\n- {option}" for option in request.options)
         message = f"{asker} asks: {request.text}{options}"
-        schema = {"properties": {"answer": {"type": "string"}}, "required": ["answer"]}
+        schema: dict[str, Any] = {
+            "properties": {"answer": {"type": "string"}},
+            "required": ["answer"],
+        }
     else:
         preview = request.preview or to_json(request.arguments).decode()
         message = (
@@ -98,7 +101,8 @@ def form(request: Approval | Question) -> dict[str, Any]:
         )
         remember = {"type": "boolean", "title": "Allow for this session", "default": False}
         schema = {"properties": {"remember": remember}}
-    return {"message": _visible(message), "requestedSchema": {"type": "object", **schema}}
+    schema = {"type": "object", **schema}
+    return {"mode": "form", "message": _visible(message), "requestedSchema": schema}
 
 
 def _visible(text: str) -> str:

@@ -12,8 +12,10 @@ from starlette.types import Receive, Scope, Send
 from remit.app.project import ProfileLike
 from remit.app.wiring import App
 from remit.core.errors import RemitError
-from remit.gateway.handlers import GatewayOptions, Handlers, Request, logger
+from remit.gateway.calls import Request
+from remit.gateway.handlers import GatewayOptions, Handlers
 from remit.gateway.protocol import make_server
+from remit.gateway.relay import logger
 from remit.mcp_client.framing import MAX_MESSAGE
 
 IDLE_SECONDS = 1800

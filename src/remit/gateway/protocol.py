@@ -7,7 +7,9 @@ from typing import Any
 from mcp import types
 from mcp.server import Server
 
-from remit.gateway.handlers import Handlers, Request
+from remit.gateway.calls import Request
+from remit.gateway.handlers import Handlers
+from remit.gateway.relay import METHODS
 
 
 def make_server(handlers_of: Callable[[Request], Handlers]) -> Server[Any]:
@@ -17,13 +19,19 @@ def make_server(handlers_of: Callable[[Request], Handlers]) -> Server[Any]:
     async def call_tool(request: Request, params: types.CallToolRequestParams) -> Any:
         return await handlers_of(request).call(request, params)
 
+    async def relay(request: Request, params: object) -> Any:
+        return await handlers_of(request).relay.handle(request)
+
     async def fill_in(ctx: Request, call_next: Callable[[Request], Awaitable[Any]]) -> Any:
         """Add what belongs to the session. The list is built once, not checked at each request."""
         result = await call_next(ctx)
         if ctx.method == "tools/list":
             result["tools"] = handlers_of(ctx).list_tools()
         elif ctx.method in ("initialize", "server/discover"):
-            result["instructions"] = handlers_of(ctx).instructions
+            handlers = handlers_of(ctx)
+            result["instructions"] = handlers.instructions
+            # A session's tools never change.
+            result["capabilities"] = {"tools": {"listChanged": False}} | handlers.relay.capabilities
         return result
 
     server: Server[Any] = Server(
@@ -34,6 +42,9 @@ def make_server(handlers_of: Callable[[Request], Handlers]) -> Server[Any]:
         # The gate judges the arguments, and nothing here is routed by `Mcp-Param` headers.
         get_tool_input_schema=lambda name: None,
     )
+    for method in METHODS:
+        # The SDK checks the parameters against the protocol, whatever type is given here.
+        server.add_request_handler(method, types.RequestParams, relay)
     # This replaces the SDK's tracing middleware too.
     server.middleware[:] = [fill_in]
     return server

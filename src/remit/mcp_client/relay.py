@@ -25,6 +25,12 @@ TO_SERVER = {
     ),
     "prompts": ("prompts/list", "prompts/get", "completion/complete"),
 }
+# For each list, the field that holds its items, and the key that tells them apart.
+LISTS = {
+    "resources/list": ("resources", "uri"),
+    "resources/templates/list": ("resourceTemplates", "uriTemplate"),
+    "prompts/list": ("prompts", "name"),
+}
 # What a server may send to a client.
 TO_CLIENT = {
     "notifications/message": "logging",

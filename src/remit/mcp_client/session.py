@@ -25,17 +25,12 @@ from remit.mcp_client.cache import Hints, Listed, ToolList
 from remit.mcp_client.config import Server
 from remit.mcp_client.framing import MAX_MESSAGE, MessageStream
 from remit.mcp_client.program import Program
+from remit.mcp_client.relay import LISTS
 from remit.mcp_client.remote import Remote
 from remit.mcp_client.repair import repair_tool
 from remit.mcp_client.results import Json
 
 MAX_ITEMS = 50_000
-# For each list, the field that holds its items, and the key that tells them apart.
-_LISTS = {
-    "resources/list": ("resources", "uri"),
-    "resources/templates/list": ("resourceTemplates", "uriTemplate"),
-    "prompts/list": ("prompts", "name"),
-}
 # The SDK checks a result against the protocol before it applies this.
 _AS_SENT: TypeAdapter[Any] = TypeAdapter(Any)
 
@@ -149,8 +144,8 @@ class ServerSession:
     async def relay(self, method: str, params: Json) -> Json:
         """Make a client's request about resources or prompts. A list comes back whole."""
         client, offers = self._client, self._client.server_capabilities
-        if method in _LISTS:
-            field, key = _LISTS[method]
+        if method in LISTS:
+            field, key = LISTS[method]
             if getattr(offers, method.partition("/")[0]) is None:
                 return {field: []}
             try:
