@@ -57,10 +57,13 @@ class OwnChanges:
         self._unseen: set[Path] = set()
 
     async def before_change(self, call: Call) -> None:
-        self._unseen = await call_off_loop(_changed, call.context)
+        # With nothing to look at, the trip to a thread would be most of a fast call's time.
+        seen = call.context.session.seen_files
+        self._unseen = await call_off_loop(_changed, call.context) if seen else set()
 
     async def after_change(self, call: Call) -> None:
-        await call_off_loop(self._catch_up, call.context)
+        if call.context.session.seen_files or call.context.changes:
+            await call_off_loop(self._catch_up, call.context)
 
     async def run_ended(self) -> None:
         pass
