@@ -128,7 +128,7 @@ async def test_unconfined_commands_get_no_provider_keys(shell, monkeypatch, tmp_
 
 
 async def test_pass_env_adds_variables_but_no_provider_key(backend, configure, shell, monkeypatch):
-    configure(pass_env=["APP_*", "OPENAI_API_KEY"])
+    configure(pass_env=["APP_*", "OPENAI_*"])
     for name in ("APP_MODE", "OPENAI_API_KEY", "OTHER"):
         monkeypatch.setenv(name, f"<{name}>")
     monkeypatch.setenv("PIP_INDEX_URL", "https://user:<login>@example.org")

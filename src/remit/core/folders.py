@@ -52,3 +52,12 @@ def remove_folder(folder: Path) -> None:
                     if stat.S_ISDIR(os.lstat(path).st_mode):
                         os.chmod(path, 0o700)
         shutil.rmtree(folder, ignore_errors=True)
+
+
+def read_small(path: str) -> str:
+    """Return the start of a regular file, or nothing."""
+    with suppress(OSError):
+        if os.path.isfile(path):
+            with open(path, "rb") as file:
+                return os.fsdecode(file.read(1 << 16))
+    return ""

@@ -7,7 +7,7 @@ over a hook that it cannot find and a filter that fails, so both are made errors
 import os
 import re
 import shlex
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from remit.core.folders import xdg_home
@@ -69,10 +69,14 @@ class GitSettings:
         self._is_hidden = is_hidden
         self._commits = commits
         self._written = 0
+        self._ignored = b""
         # The hooks and programs that the settings name, which commands must be able to read.
         self.needs: list[str] = []
 
-    def write(self) -> None:
+    def write(self, top: str = "", unreadable: Sequence[str] = ()) -> None:
+        """In the work tree `top`, git ignores the `unreadable` paths, since it cannot add them."""
+        if not self._git:
+            return
         # Files of other users seem to belong to nobody in the sandbox, and git would refuse them.
         settings = [("safe.directory", "*")]
         for key, name in (("core.excludesfile", "ignore"), ("core.attributesfile", "attributes")):
@@ -86,11 +90,16 @@ class GitSettings:
             # A test suite's temporary repositories are not the user's history.
             unsigned = self._file(dump([("commit.gpgsign", "false"), ("tag.gpgsign", "false")]))
             settings.append((f"includeif.gitdir:{self._home.parent}/.path", unsigned))
+        if unreadable:
+            names = (re.sub(r"[][*?\\ ]", r"\\\g<0>", path[len(top) :]) for path in unreadable)
+            ignored = self._file(b"\n".join([self._ignored, *map(os.fsencode, names)]))
+            there = self._file(dump([("core.excludesfile", ignored)]))
+            settings.append((f"includeif.gitdir:{top}/.path", there))
         (self._home / ".gitconfig").write_bytes(dump(settings))
 
     def add_repository(self, config: str) -> None:
         """Show the hooks that a repository's own config names. An agent may have written it."""
-        if b"hookspath" not in (text := _content(config)).lower():
+        if not self._git or b"hookspath" not in (text := _content(config)).lower():
             return
         try:
             folder = dict(parse(self._git, text)).get("core.hookspath", "")
@@ -135,6 +144,8 @@ class GitSettings:
         group, _, name = key.rpartition(".")
         key, path = f"{without_login(group)}.{name}", os.path.expanduser(value)
         if key in _FILES and os.path.isabs(path):
+            if key == "core.excludesfile":
+                self._ignored = _content(path)
             yield key, self._file(_content(path))
         elif key == "core.hookspath" and os.path.isabs(path):
             yield self._hooks(path)

@@ -14,20 +14,11 @@ from contextlib import contextmanager, suppress
 from functools import cache
 
 from remit.protection.versions import Version
+from remit.sandbox.git.folders import GIT_SECONDS, GIT_VARIABLES, ask_git, git_command
 
-# Past these, a change counts as one that no commit held.
+# Past this, a change counts as one that no commit held.
 MAX_COMMITS = 20_000
-MAX_SECONDS = 10
 _MAX_OBJECT_BYTES = 32 << 20
-# The repository's own config must start no program, not even to fetch a missing object.
-_OPTIONS = ("--no-replace-objects", "-c", "core.fsmonitor=false", "-c", "core.hooksPath=/dev/null")
-_VARIABLES = {
-    "GIT_ALLOW_PROTOCOL": "none",
-    "GIT_NO_LAZY_FETCH": "1",
-    "GIT_OPTIONAL_LOCKS": "0",
-    "GIT_LITERAL_PATHSPECS": "1",
-    "GIT_CONFIG_NOSYSTEM": "1",
-}
 
 # A tree's entries by name: the mode and the hash.
 type Tree = dict[bytes, tuple[bytes, str]]
@@ -35,7 +26,7 @@ type Tree = dict[bytes, tuple[bytes, str]]
 
 def tips(git: str, top: str) -> list[str]:
     """Return what HEAD, the branches and the tags point at now."""
-    return _ask(git, top, "show-ref", "--head", "--hash").split()
+    return (ask_git(git, top, "show-ref", "--head", "--hash") or "").split()
 
 
 class History:
@@ -63,19 +54,22 @@ class History:
 
     def removed(self, name: str) -> bool:
         """Tell whether git has moved to a commit from before the session that lacks the file."""
-        if _ask(self._git, self._top, "ls-files", "--", name):
+        if ask_git(self._git, self._top, "ls-files", "--", name) != "":
             return False
         listing = ("rev-list", "--boundary", "--ignore-missing", "--stdin")
         for head in ("HEAD", "MERGE_HEAD"):
             given = "".join(f"{line}\n" for line in (head, *(f"^{tip}" for tip in self._old)))
-            new = _ask(self._git, self._top, *listing, given=given).split()
+            new = self._ask(*listing, given=given).split()
             bases = [line[1:] for line in new if line[0] == "-"]
             if not new:
-                bases = _ask(self._git, self._top, "rev-parse", "-q", "--verify", head).split()
+                bases = self._ask("rev-parse", "-q", "--verify", head).split()
             trees = (self._commit(base)[0] for base in bases)
             if any(tree and not self._entry(tree, name) for tree in trees):
                 return True
         return False
+
+    def _ask(self, *arguments: str, given: str = "") -> str:
+        return ask_git(self._git, self._top, *arguments, given=given) or ""
 
     def _old_trees(self) -> Iterator[str]:
         commits, seen = list(self._old), set(self._old)
@@ -124,12 +118,12 @@ class History:
 
 @contextmanager
 def open_history(git: str, top: str, old: Iterable[str]) -> Iterator[History]:
-    argv, pipe = _command(git, top, "cat-file", "--batch"), subprocess.PIPE
+    argv, pipe = git_command(git, top, "cat-file", "--batch"), subprocess.PIPE
     with subprocess.Popen(
-        argv, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL, env=_VARIABLES
+        argv, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL, env=GIT_VARIABLES
     ) as reader:
         # A command can put a pipe where git expects a file.
-        timer = threading.Timer(MAX_SECONDS, reader.kill)
+        timer = threading.Timer(GIT_SECONDS, reader.kill)
         timer.start()
         try:
             yield History(git, top, list(old), reader)
@@ -141,20 +135,3 @@ def open_history(git: str, top: str, old: Iterable[str]) -> Iterator[History]:
 def _hash(kind: bytes, data: bytes, digits: int) -> str:
     algorithm = "sha1" if digits == 40 else "sha256"
     return hashlib.new(algorithm, b"%b %d\0%b" % (kind, len(data), data)).hexdigest()
-
-
-def _command(git: str, top: str, *arguments: str) -> list[str]:
-    return [git, "-C", top, "--git-dir=.git", "--work-tree=.", *_OPTIONS, *arguments]
-
-
-def _ask(git: str, top: str, *arguments: str, given: str = "") -> str:
-    with suppress(subprocess.TimeoutExpired):
-        done = subprocess.run(
-            _command(git, top, *arguments),
-            input=given.encode(),
-            capture_output=True,
-            env=_VARIABLES,
-            timeout=MAX_SECONDS,
-        )
-        return os.fsdecode(done.stdout)
-    return ""

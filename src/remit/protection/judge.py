@@ -16,8 +16,8 @@ from remit.protection.leads import git_file_target, is_git_config
 from remit.protection.records import Records
 from remit.protection.scan import Entry, Owner, Scanner
 from remit.protection.versions import Version, same
+from remit.sandbox.git.folders import repository_top
 from remit.sandbox.paths import within
-from remit.sandbox.toolchains import repository_top
 
 
 class Change(Struct):

@@ -4,13 +4,13 @@ import os
 import re
 from contextlib import suppress
 
+from remit.core.folders import read_small
 from remit.core.patterns import matches
 from remit.home.git_config import parse
 from remit.home.git_settings import global_files
 from remit.policy.protected import protected_in_home
 from remit.protection.scan import Entry, Owner, Scanner, beyond_link
 from remit.protection.versions import Version
-from remit.sandbox.toolchains import read_small
 
 _LEADING_KEY = re.compile(rb"hookspath|include|worktree", re.I)
 

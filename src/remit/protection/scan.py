@@ -16,8 +16,8 @@ from remit.policy.protected import IN_GIT_FOLDER, PROTECTED_NAMES
 from remit.protection import versions
 from remit.protection.versions import Version
 from remit.sandbox.finder import SETTLED_NS, Finder
+from remit.sandbox.git.folders import repository_top
 from remit.sandbox.paths import inside_any
-from remit.sandbox.toolchains import repository_top
 
 # The copies of all protected files are held in memory.
 MAX_TOTAL_BYTES = 256 << 20

@@ -14,6 +14,7 @@ from remit.protection.records import Records
 from remit.protection.review import Review
 from remit.protection.scan import Owner, Scanner
 from remit.sandbox import toolchains
+from remit.sandbox.git.folders import commit_folders, enclosing_top
 from remit.sandbox.paths import inside_any, outermost
 
 # Each costs a run of git. In further ones, a checkout that changes a protected file asks.
@@ -60,7 +61,7 @@ def _roots(grant: Grant) -> list[str]:
     """Return the folders that commands may write to, or a little more."""
     roots = [grant.workspace]
     if not grant.paths_limited:
-        roots += toolchains.commit_folders(grant.workspace)
+        roots += commit_folders(grant.workspace, enclosing_top(grant.workspace) or grant.workspace)
     for pattern in {pattern for listed in grant.write for pattern in listed.patterns}:
         start = os.path.dirname(pattern.partition("*")[0]) if "*" in pattern else pattern
         # All of the machine is too much to search, and the user's own settings are at home.

@@ -11,6 +11,7 @@ from pathlib import Path
 import msgspec
 
 from remit.core.errors import ConfigError, did_you_mean
+from remit.core.folders import read_small
 from remit.core.settings import Settings
 from remit.policy.grant import Grant
 from remit.sandbox import landlock, seatbelt, seccomp, toolchains
@@ -171,4 +172,4 @@ def _describe_machine(program: str) -> str:
 
 
 def _read(path: str) -> str:
-    return toolchains.read_small(path).strip()
+    return read_small(path).strip()

@@ -9,11 +9,12 @@ from contextlib import suppress
 from msgspec import Struct
 
 from remit.context.session import SessionView
-from remit.home.git_settings import NOT_SIGNED
-from remit.sandbox import environment, usage
+from remit.home.private_home import PrivateHome
+from remit.sandbox import environment, toolchains, usage
 from remit.sandbox.backend import Backend, Launch, Request
 from remit.sandbox.bubblewrap import Bubblewrap
 from remit.sandbox.explain import explain, notes
+from remit.sandbox.git.folders import repository_config
 from remit.sandbox.layout import Layout, Planner
 from remit.sandbox.local import PlainSandbox
 from remit.sandbox.network.commands import CommandNetwork
@@ -40,12 +41,12 @@ class ConfinedSandbox(PlainSandbox):
         self._settings = settings = session.services.settings.sandbox
         self._planner = planner
         self._env = environment.base_environment(self._grant, settings, self.scratch, os.environ)
-        planner.show(environment.furnish_home(self.scratch, self._grant))
+        self._home = self._furnish_home()
         self._running: dict[Process, Running] = {}
         self._latest: Running | None = None
         self._watch: asyncio.TimerHandle | None = None
         self._over_limit = ""
-        self._network = CommandNetwork(session, backend)
+        self._network = CommandNetwork(session, backend, self._home.registries.addresses)
 
     async def stop(self, process: Process) -> None:
         self._forget(process)
@@ -59,8 +60,8 @@ class ConfinedSandbox(PlainSandbox):
             return refused
         if not self._latest:
             return ""
-        if "failed to sign" in output or "cannot run gpg" in output:
-            return NOT_SIGNED
+        if said := self._home.explain(output):
+            return said
         latest = self._latest
         return explain(output, self._grant, self._settings, self.name, latest.layout, latest.launch)
 
@@ -98,6 +99,22 @@ class ConfinedSandbox(PlainSandbox):
         """Return the paths in writable folders that no command can change."""
         return self._layout().protected if self._backend.protects else []
 
+    def _furnish_home(self) -> PrivateHome:
+        grant, session, enclosing = self._grant, self._session, self._planner.enclosing
+        git = toolchains.host_program("git", grant.workspace) or ""
+        cache = session.services.settings.folders.cache
+        home = PrivateHome(self.scratch, grant, session.user, cache, git)
+        if enclosing:
+            home.git.write(enclosing.top, enclosing.hidden())
+            if not grant.read_only:
+                enclosing.make_cargo_lock()
+        else:
+            home.git.write()
+        home.git.add_repository(repository_config(grant.workspace))
+        self._planner.show(home.needs)
+        self._planner.add_home(home.registries.with_login, home.caches.folders)
+        return home
+
     def _layout(self) -> Layout:
         return self._planner.layout()
 
@@ -106,8 +123,7 @@ class ConfinedSandbox(PlainSandbox):
         self._planner.close()
 
     async def _prepare(self, argv: Sequence[str], cwd: str) -> tuple[Launch, dict[str, str]]:
-        grant, env = self._grant, dict(self._env)
-        layout = self._layout()
+        grant, layout = self._grant, self._layout()
         # Only what exists can be protected, and a new config would set the next session's limits.
         config = os.path.realpath(self._session.services.settings.folders.config)
         if inside_any(config, layout.writable) and not os.path.exists(config):
@@ -124,13 +140,23 @@ class ConfinedSandbox(PlainSandbox):
                 processes=self._settings.processes,
             )
         )
-        env |= for_network
         launch.layout = layout
+        return launch, self._variables(layout, launch) | for_network
+
+    def _variables(self, layout: Layout, launch: Launch) -> dict[str, str]:
+        grant, caches, registries = self._grant, self._home.caches, self._home.registries
+        env = caches.variables(grant, layout.caches, launch.discarding, registries.private)
+        # The user's `pass_env` comes after these two, and so wins.
+        env |= registries.variables | self._env
         env |= environment.project_environment(grant, layout.venv)
-        env |= environment.cache_environment(grant, layout.caches, launch.discarding)
         if not inside_any(grant.workspace, [*layout.writable, *launch.discarding]):
-            env |= environment.unwritable_project(self.scratch)
-        return launch, env
+            env |= environment.unwritable_project(caches.files)
+        if enclosing := self._planner.enclosing:
+            # Under bubblewrap the workspace is a mount of its own.
+            env["GIT_DISCOVERY_ACROSS_FILESYSTEM"] = "1"
+            if enclosing.cargo_root:
+                env["CARGO_TARGET_DIR"] = f"{caches.files}/target"
+        return env
 
     def _started(self, process: Process, launch: Launch) -> None:
         layout = launch.layout

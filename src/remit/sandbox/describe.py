@@ -39,7 +39,7 @@ def _ways(backend: Backend, grant: Grant, settings: Settings) -> dict[str, str]:
         "hosts": "the Seatbelt policy allows only Remit's proxy",
         "private_hosts": "only for programs that use $https_proxy",
         "paths": "commands read the granted paths, the system and toolchains, and nothing hidden",
-        "protected files": "read-only where they exist; the receipt flags new ones",
+        "protected files": "a command's change is taken back, unless the user approves it",
         "secrets": "commands get a private home and only harmless variables",
         "limits": f"{memory} and {limits.processes or 'any'} processes for each command",
         "processes": "signals stay inside; a process that starts a new session can outlive Remit",
@@ -63,9 +63,6 @@ def _ways(backend: Backend, grant: Grant, settings: Settings) -> dict[str, str]:
         ways |= {
             "read_only": "Landlock denies writes, and Remit checks chmod, chown, utime and xattr",
             "no_network": "Remit connects commands only to their own servers",
-            "protected files": "read-only"
-            if grant.read_only and not grant.throwaway
-            else "not protected from commands; the receipt flags changes",
             "processes": "signals stay inside, and a supervisor ends all processes"
             if scoped
             else "a supervisor ends all processes; signals are not confined before Linux 6.12",

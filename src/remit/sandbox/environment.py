@@ -2,13 +2,10 @@
 
 import os
 from collections.abc import Mapping
-from functools import partial
 from pathlib import Path
 
-from remit.core.errors import Refusal
 from remit.core.patterns import matches
 from remit.core.settings import SandboxSettings
-from remit.home.git_settings import GitSettings
 from remit.policy.environment import is_provider_key
 from remit.policy.grant import Grant
 from remit.sandbox import toolchains
@@ -29,10 +26,8 @@ HARMLESS = (
 # Harmless too, unless the address holds a login.
 ADDRESSES = (
     *("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY", "http_proxy", "https_proxy"),
-    *("all_proxy", "no_proxy", "PIP_INDEX_URL", "PIP_EXTRA_INDEX_URL", "PIP_FIND_LINKS"),
-    *("UV_DEFAULT_INDEX", "UV_INDEX_URL", "GOPROXY", "npm_config_registry", "NPM_CONFIG_REGISTRY"),
+    *("all_proxy", "no_proxy"),
 )
-_WORK_READ_ONLY = ("CARGO_HOME", "GOMODCACHE", "MAVEN_REPOSITORY")
 
 
 def plain_environment(venv: str) -> dict[str, str]:
@@ -61,7 +56,6 @@ def base_environment(
     env |= {
         "HOME": f"{scratch}/home",
         "TMPDIR": f"{scratch}/tmp",
-        "XDG_CACHE_HOME": f"{scratch}/home/.cache",
         "UV_LINK_MODE": "copy",
     }
     if os.path.isdir(user_base := os.path.expanduser("~/.local/lib")):
@@ -97,9 +91,8 @@ def _paths(path: list[str], venv: str) -> dict[str, str]:
     return {"PATH": os.pathsep.join(folders)} | ({"VIRTUAL_ENV": venv} if venv else {})
 
 
-def unwritable_project(scratch: Path) -> dict[str, str]:
-    """Send builds and caches to the scratch folder when the project takes no writes at all."""
-    cache = f"{scratch}/home/.cache"
+def unwritable_project(cache: Path) -> dict[str, str]:
+    """Send builds and caches elsewhere when the project takes no writes at all."""
     options = f"-o cache_dir={cache}/pytest {os.environ.get('PYTEST_ADDOPTS', '')}"
     return {
         "CARGO_TARGET_DIR": f"{cache}/target",
@@ -109,39 +102,3 @@ def unwritable_project(scratch: Path) -> dict[str, str]:
         "PYTEST_ADDOPTS": options.strip(),
         "GIT_OPTIONAL_LOCKS": "0",
     }
-
-
-def cache_environment(
-    grant: Grant, caches: dict[str, str], discarding: list[str]
-) -> dict[str, str]:
-    """Use the user's package caches where they can take writes, or where none are needed."""
-    env = {
-        name: path
-        for name, path in caches.items()
-        if path in discarding or (grant.no_network and name in _WORK_READ_ONLY)
-    }
-    if repository := env.pop("MAVEN_REPOSITORY", ""):
-        env["MAVEN_OPTS"] = f"-Dmaven.repo.local={repository}"
-    return env
-
-
-def furnish_home(scratch: Path, grant: Grant) -> list[str]:
-    """Make the private home, and return the user's files that the settings in it name."""
-    home = scratch / "home"
-    for folder in (scratch / "tmp", home, home / ".cache"):
-        folder.mkdir()
-    if not (git := toolchains.host_program("git", grant.workspace)):
-        return []
-    settings = GitSettings(git, home, partial(_is_withheld, grant), commits=not grant.read_only)
-    settings.write()
-    if config := toolchains.repository_config(grant.workspace):
-        settings.add_repository(config)
-    return settings.needs
-
-
-def _is_withheld(grant: Grant, path: str) -> bool:
-    try:
-        grant.check_read(path)
-    except Refusal:
-        return grant.hides(path) or within(path, grant.workspace)
-    return False

@@ -78,7 +78,11 @@ class Landlock:
         argv = supervised(
             limited(request, processes), (ruleset, broker, seccomp.number("seccomp"), *filters)
         )
-        listed = [path for path in split if inside_any(path, layout.readable)]
+        listed = [
+            path
+            for path in split
+            if inside_any(path, [*layout.readable, *filter(None, [layout.enclosing])])
+        ]
         return Launch(argv=argv, fds=[ruleset, broker], listed=listed, unix_sockets=True)
 
 

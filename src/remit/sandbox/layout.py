@@ -4,7 +4,9 @@ import os
 import sys
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
@@ -16,8 +18,12 @@ from remit.policy.limits import Allowlist
 from remit.policy.protected import AGENT_FILES, IN_GIT_FOLDER, protected_in_home
 from remit.sandbox import toolchains
 from remit.sandbox.finder import Finder
+from remit.sandbox.git.folders import commit_folders, enclosing_top, git_folders
 from remit.sandbox.paths import inside_any, outermost, within
 from remit.sandbox.scratch import in_scratch
+
+if TYPE_CHECKING:
+    from remit.sandbox.git.enclosing import Enclosing
 
 TEMPORARY = ("/tmp", "/var/tmp")
 
@@ -40,6 +46,10 @@ class Layout(Struct, frozen=True, kw_only=True):
     # The symbolic links on the way to these paths, with their targets.
     links: dict[str, str]
     venv: str
+    # Among the writable: the caches that last between sessions.
+    lasting: list[str] = []
+    # Among the toolchains: the repository that the workspace is only a folder of.
+    enclosing: str = ""
 
     @property
     def visible(self) -> list[str]:
@@ -70,6 +80,7 @@ class Planner:
         self._private = [os.path.realpath(os.path.expanduser("~")), "/tmp", *self._workspaces]
         self._finders: dict[tuple[tuple[str, ...], bool], Finder] = {}
         self._links: dict[str, str] = {}
+        self._lasting: list[str] = []
         mac = toolchains.MAC_SYSTEM if sys.platform == "darwin" else ()
         self._system = self._beside_workspaces(outermost(self._follow((*toolchains.SYSTEM, *mac))))
         caches = toolchains.installed(toolchains.CACHES)
@@ -98,7 +109,9 @@ class Planner:
             readable += self._granted(parent, grant.read, parent.check_read)
         if not grant.paths_limited:
             for workspace in self._workspaces:
-                needed += self._linked(toolchains.git_folders(workspace))
+                needed += self._linked(git_folders(workspace))
+        top = self.enclosing.top if self.enclosing else ""
+        needed += filter(None, [top])
         writable = self._writable()
         if grant.workspace in writable and not (grant.paths_limited or grant.throwaway):
             writable += self._for_commits(writable)
@@ -113,6 +126,7 @@ class Planner:
         guarded = self._guarded(writable)
         protected = [path for path in guarded if not inside_any(path, hidden)]
         writable = [path for path in writable if not inside_any(path, hidden + protected)]
+        writable += self._lasting
         shown = [*self._system, *needed, *caches.values(), *readable]
         return Layout(
             system=self._system,
@@ -129,11 +143,36 @@ class Planner:
                 if not (_is_shown(link, [*shown, *hidden, "/proc", "/dev"]) or in_scratch(link))
             },
             venv=venv,
+            lasting=self._lasting,
+            enclosing=top,
         )
+
+    @cached_property
+    def enclosing(self) -> Enclosing | None:
+        grant = self._grant
+        # With `apart`, the repository could hold other users' folders.
+        if grant.paths_limited or grant.apart or grant.origin:
+            return None
+        top = enclosing_top(grant.workspace)
+        if not top or not (git := toolchains.host_program("git", top)):
+            return None
+        from remit.sandbox.git.enclosing import open_enclosing
+
+        return open_enclosing(git, top, grant.workspace)
 
     def show(self, paths: Iterable[str]) -> None:
         """Let commands read files that the user's own settings name."""
         self._toolchains += self._outside(paths)
+
+    def add_home(self, secret: Iterable[str], lasting: list[str]) -> None:
+        """Hide the user's settings files that hold a login, and open the lasting caches."""
+        real = [os.path.realpath(path) for path in secret]
+        self._secrets += (path for path in real if not inside_any(path, self._workspaces))
+        # Cargo refuses to start from a home whose settings it may not read.
+        cargo = self._caches.get("CARGO_HOME")
+        if cargo and any(within(path, cargo) for path in real):
+            self.show([f"{self._caches.pop('CARGO_HOME')}/bin"])
+        self._lasting = [path for path in lasting if not in_scratch(path)]
 
     def hidden(self, roots: list[str]) -> list[str]:
         """Return what is hidden now. Absolute patterns are sought only in `roots`."""
@@ -142,6 +181,12 @@ class Planner:
         if relative := [pattern for pattern in patterns if not pattern.startswith("/")]:
             for workspace in self._workspaces:
                 found += self._finder(relative, forbids=True).find(workspace)
+        if enclosing := self.enclosing:
+            # What the user's settings or PATH name stays in view.
+            named = self._toolchains
+            found += (p for p in enclosing.hidden() if not any(within(n, p) for n in named))
+            if anywhere := [pattern for pattern in relative if pattern.startswith("**/")]:
+                found += self._finder(anywhere, forbids=True).find(enclosing.top)
         # The back ends keep other processes' secrets in /proc out of reach by other means.
         if absolute := [p for p in patterns if p.startswith("/") and not within(p, "/proc")]:
             for root in set(roots) - {"/sys"}:
@@ -151,6 +196,8 @@ class Planner:
     def close(self) -> None:
         """Drop the searches, and with them the kernel's watches."""
         self._finders.clear()
+        if enclosing := vars(self).get("enclosing"):
+            enclosing.close()
 
     def _writable(self) -> list[str]:
         grant = self._grant
@@ -167,8 +214,10 @@ class Planner:
         ]
 
     def _for_commits(self, writable: list[str]) -> list[str]:
-        """A linked worktree keeps its index, objects and branches outside the workspace."""
-        folders = toolchains.commit_folders(self._grant.workspace)
+        """A linked worktree, a submodule and a subfolder keep their git folder outside."""
+        workspace, enclosing = self._grant.workspace, self.enclosing
+        folders = commit_folders(workspace, enclosing.top if enclosing else workspace)
+        folders += enclosing.cargo_lock() if enclosing else []
         return [path for path in self._linked(folders) if not inside_any(path, writable)]
 
     def _guarded(self, writable: list[str]) -> list[str]:
@@ -249,7 +298,7 @@ class Planner:
             real
             for real in self._follow(dict.fromkeys(paths))
             if not any(within(folder, real) for folder in self._private)
-            and not (inside_any(real, self._workspaces) or in_scratch(real))
+            and not (inside_any(real, self._workspaces + self._lasting) or in_scratch(real))
         ]
 
     def _follow(self, paths: Iterable[str]) -> list[str]:

@@ -4,10 +4,10 @@ import os
 import re
 
 from remit.sandbox.backend import Launch, Request, open_exactly
+from remit.sandbox.git.folders import maybe_tracked
 from remit.sandbox.kernel import is_local_tree, mount_table
 from remit.sandbox.layout import TEMPORARY
 from remit.sandbox.paths import inside_any, within
-from remit.sandbox.toolchains import maybe_tracked
 
 # A pattern in `paths.write` can match thousands of files.
 MAX_DESCRIPTORS = 200
@@ -44,7 +44,7 @@ class Mounts:
             return True
         # With no limit on the network, a socket in a writable folder is the agent's to use.
         if grant.read_only or grant.no_network or grant.hosts:
-            private = [grant.workspace] if grant.throwaway else []
+            private = [*layout.lasting, *[grant.workspace] * grant.throwaway]
             if not all(inside_any(path, private) for path in layout.writable):
                 return True
         with open("/proc/net/unix", errors="replace") as table:
@@ -56,12 +56,14 @@ class Mounts:
         size = ["--size", str(request.memory_mb << 20)] if request.memory_mb and self._table else []
         # A bubblewrap that has overlays has these options too.
         size += ["--perms", "1777"] if self._table else []
+        # Cargo writes its lock file at the top.
+        discarded = layout.enclosing if layout.discardable else ""
         steps = [
             ("/tmp", [*size, "--tmpfs", "/tmp"]),
             ("/var/tmp", [*size, "--tmpfs", "/var/tmp"]),
             *((link, ["--symlink", target, link]) for link, target in layout.links.items()),
             *((path, ["--ro-bind", path, path]) for path in layout.system),
-            *((path, self._show(path)) for path in layout.toolchains),
+            *((path, self._show(path, path == discarded)) for path in layout.toolchains),
             *((path, self._show(path, discard=True)) for path in layout.caches.values()),
         ]
         if not inside_any(request.cwd, [*layout.visible, request.scratch]):
@@ -84,7 +86,8 @@ class Mounts:
         steps += [(path, self._write(path)) for path in writable]
         # Git takes an empty folder for deleted files, and would commit that. It leaves alone
         # those in a folder that it may not enter. Other programs fare better with an empty one.
-        in_writable = (path for path in layout.hidden if inside_any(path, layout.writable))
+        commits = [*layout.writable, *filter(None, [layout.enclosing])]
+        in_writable = (path for path in layout.hidden if inside_any(path, commits))
         closed = set(maybe_tracked(filter(os.path.isdir, in_writable)))
         steps += [(path, self._hide(path, path in closed)) for path in layout.hidden]
         return [

@@ -9,10 +9,10 @@ import os
 import re
 import shutil
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
-from functools import cache
 
+from remit.core.folders import read_small
 from remit.sandbox.paths import inside_any, within
 
 # Owned by root, and no place for a service's socket.
@@ -62,7 +62,6 @@ _PREFIX_PARTS = ("bin", *_LIBS, "libexec", "include")
 
 # Not the virtual environment's link to it, which may lie where a command can replace it.
 OWN_PYTHON = os.path.realpath(sys.executable)
-_LARGEST_INDEX = 64 << 20
 
 
 def installed(table: dict[str, str]) -> dict[str, str]:
@@ -170,93 +169,3 @@ def editable_paths(venv: str, origin: str) -> list[str]:
         found += map(os.path.dirname, re.findall(r"'(/[^']+)'", read_small(path)))
     inside = (path for path in found if within(path, origin) and not within(path, venv))
     return list(dict.fromkeys(inside))
-
-
-def repository_top(workspace: str) -> str:
-    """Return the nearest folder with a `.git`. A repository of dotfiles does not count."""
-    folder = workspace
-    while not os.path.lexists(f"{folder}/.git"):
-        folder = os.path.dirname(folder)
-        if folder in ("/", os.path.expanduser("~")):
-            return ""
-    return folder
-
-
-def repository_config(workspace: str) -> str:
-    if not (top := repository_top(workspace)):
-        return ""
-    own = _git_file_target(top) or f"{top}/.git"
-    return f"{_common_folder(own, top) or own}/config"
-
-
-def git_folders(workspace: str) -> Iterator[str]:
-    """Yield the repository's own folder, where it lies outside the workspace."""
-    if not (folder := repository_top(workspace)):
-        return
-    entry = f"{folder}/.git"
-    if folder != workspace:
-        yield entry
-    if (target := _git_file_target(folder)) and not within(target, workspace):
-        tree = re.search(r"worktree = (.+)", read_small(f"{target}/config"))
-        if common := _common_folder(target, folder):
-            yield common
-        elif tree and os.path.realpath(os.path.join(target, tree[1])) == folder:
-            yield target
-
-
-def maybe_tracked(folders: Iterable[str]) -> Iterator[str]:
-    """Yield the folders in which git's index could list files, without running git in them."""
-    index_of = cache(_plain_index)
-    for folder in folders:
-        top = os.path.dirname(folder)
-        while top != "/" and not os.path.lexists(f"{top}/.git"):
-            top = os.path.dirname(top)
-        index = index_of(top)
-        if index is None or os.fsencode(f"{os.path.relpath(folder, top)}/") in index:
-            yield folder
-
-
-def _plain_index(top: str) -> bytes | None:
-    """Return a repository's index, or `None` if it has one whose names cannot be searched for."""
-    git = _git_file_target(top) or f"{top}/.git"
-    if not os.path.isfile(f"{git}/index"):
-        return b""
-    with suppress(OSError), open(os.open(f"{git}/index", os.O_NONBLOCK), "rb") as file:
-        index = file.read(_LARGEST_INDEX + 1)
-        # Version 4 shortens its names, and a split index keeps most of them in another file.
-        is_plain = index[4:8] != b"\0\0\0\4" and not glob.glob("sharedindex.*", root_dir=git)
-        if is_plain and len(index) <= _LARGEST_INDEX:
-            return index
-    return None
-
-
-def commit_folders(workspace: str) -> list[str]:
-    """Return what a commit writes to, if the workspace is a linked worktree."""
-    own = _git_file_target(workspace)
-    if not own or within(own, workspace) or not (common := _common_folder(own, workspace)):
-        return []
-    shared = (f"{common}/{name}" for name in ("objects", "refs", "logs", "reftable", "lfs"))
-    return [own, *(path for path in shared if not os.path.islink(path))]
-
-
-def _git_file_target(folder: str) -> str:
-    """A command can write a `.git` file, so the other side must confirm what this returns."""
-    named = re.match(r"gitdir: ([^\0\n]+)", read_small(f"{folder}/.git"))
-    return os.path.realpath(os.path.join(folder, named[1])) if named else ""
-
-
-def _common_folder(own: str, worktree: str) -> str:
-    """Return the repository that has this linked worktree, or nothing."""
-    back = os.path.normpath(os.path.join(own, read_small(f"{own}/gitdir").strip()))
-    common, holder = os.path.split(os.path.dirname(own))
-    linked = holder == "worktrees" and os.path.isdir(f"{common}/objects")
-    return common if linked and back == f"{worktree}/.git" else ""
-
-
-def read_small(path: str) -> str:
-    """Return the start of a regular file, or nothing."""
-    with suppress(OSError):
-        if os.path.isfile(path):
-            with open(path, "rb") as file:
-                return os.fsdecode(file.read(1 << 16))
-    return ""

@@ -2,7 +2,6 @@
 
 import asyncio
 import errno
-import os
 from collections.abc import Callable
 from concurrent.futures import CancelledError
 from contextlib import suppress
@@ -19,17 +18,16 @@ from remit.sandbox.network.egress import SessionEgress
 
 # How soon a question is withdrawn once the program that caused it is gone.
 POLL_SECONDS = 0.25
-_REGISTRIES = (
-    *("PIP_INDEX_URL", "PIP_EXTRA_INDEX_URL", "UV_DEFAULT_INDEX", "UV_INDEX_URL", "GOPROXY"),
-    *("npm_config_registry", "NPM_CONFIG_REGISTRY"),
-)
 
 
 class CommandNetwork:
-    def __init__(self, session: SessionView, backend: Backend) -> None:
+    def __init__(
+        self, session: SessionView, backend: Backend, registries: set[tuple[str, int]]
+    ) -> None:
         self._backend = backend
         self._egress = cast(SessionEgress, session.egress)
-        self._egress.configured.update(_registries())
+        # The user's package registries are often on a private network.
+        self._egress.configured.update(registries)
 
     async def launch(self, request: Request) -> tuple[Launch, dict[str, str]]:
         """Return how to start a program, and the variables that it needs for the network."""
@@ -80,15 +78,3 @@ def _variables(proxy_url: str, *, direct: bool) -> dict[str, str]:
     variables |= {name.upper(): value for name, value in variables.items()}
     # `use-vc` makes the C library send DNS queries over TCP.
     return variables | {"NODE_USE_ENV_PROXY": "1", "RES_OPTIONS": "use-vc"}
-
-
-def _registries() -> set[tuple[str, int]]:
-    """The package registries that the user's variables name are often on a private network."""
-    found = set()
-    for word in (
-        " ".join(os.environ.get(name, "") for name in _REGISTRIES).replace(",", " ").split()
-    ):
-        with suppress(ValueError):
-            if (url := urlsplit(word)).hostname:
-                found.add((url.hostname, url.port or (80 if url.scheme == "http" else 443)))
-    return found

@@ -12,7 +12,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
 from remit.core.errors import ToolError
-from remit.sandbox.toolchains import read_small
+from remit.core.folders import read_small
 
 PORT = 53
 IDLE_SECONDS = 30
