@@ -3,7 +3,7 @@
 import asyncio
 import sqlite3
 import sys
-from contextlib import AsyncExitStack, asynccontextmanager, closing
+from contextlib import AsyncExitStack, asynccontextmanager, closing, contextmanager
 
 import pytest
 
@@ -222,18 +222,49 @@ def test_a_bad_address_is_refused_without_its_password(connect, address):
     assert "hunter2" not in str(caught.value)
 
 
-async def test_a_server_restart_ends_holds_but_not_the_store(postgres, connect):
+async def test_a_holder_waits_out_a_server_restart(postgres, connect):
     store = connect(postgres.create_database())
     async with store.hold("ann", "s"):
         await chat(store, "s", "before")
         postgres.stop()
         try:
+            writing = asyncio.create_task(store.append("ann", "s", said("after")))
             with pytest.raises(StoreError, match="Cannot use the PostgreSQL database"):
                 await store.ping()
         finally:
             postgres.start()
+        await writing
+    assert await store.entries("ann", "s") == [said("before"), said("after")]
+
+
+async def test_a_holder_stops_if_another_wrote_during_a_restart(postgres, connect):
+    address = postgres.create_database()
+    store, other = connect(address), connect(address)
+    async with store.hold("ann", "s"):
+        await chat(store, "s", "before")
+        postgres.stop()
+        postgres.start()
+        async with other.hold("ann", "s"):
+            await other.append("ann", "s", said("other"))
         with pytest.raises(StoreError, match="taken over"):
             await store.append("ann", "s", said("with a lost hold"))
+    assert await store.entries("ann", "s") == [said("before"), said("other")]
+
+
+async def test_a_write_whose_confirmation_is_lost_is_stored_once(postgres, connect, monkeypatch):
+    import psycopg
+
+    store, lost = connect(postgres.create_schema()), []
+
+    @contextmanager
+    def unconfirmed(connection):
+        with connection._raw.transaction():
+            yield
+        lost.append(connection.close())
+        raise psycopg.OperationalError("server closed the connection unexpectedly")
+
     async with store.hold("ann", "s"):
-        await store.append("ann", "s", said("after"))
-    assert await store.entries("ann", "s") == [said("before"), said("after")]
+        await chat(store, "s", "before")
+        monkeypatch.setattr("remit.store.postgres._Connection.transaction", unconfirmed)
+        await store.append("ann", "s", said("once"))
+    assert (await store.entries("ann", "s"), len(lost)) == ([said("before"), said("once")], 1)

@@ -1,14 +1,18 @@
 """The store's PostgreSQL database, which any number of processes can share.
 
 Holds are advisory locks, all on one connection, so 500 running sessions need no more than one.
+A restart of the server ends them. A holder's next write then waits for the server, takes the lock
+again, and goes on if nobody else has written to the session meanwhile.
 """
 
 import asyncio
 import secrets
 import selectors
+import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, suppress
+from dataclasses import dataclass
 from typing import Any
 
 from remit.core.calling import call_off_loop
@@ -34,6 +38,8 @@ except ImportError:
     ) from None
 
 CONNECTIONS = 8
+# How long a run that has begun waits for a server that is down.
+OUTAGE_SECONDS = 300.0
 _DEFAULTS = {
     "application_name": "remit",
     "connect_timeout": 10,
@@ -45,6 +51,58 @@ _DEFAULTS = {
 # By default, the server would keep the holds of a machine that lost power for over two hours.
 _NOTICE_SILENCE = """SET tcp_keepalives_idle = 15; SET tcp_keepalives_interval = 5;
     SET tcp_keepalives_count = 3"""
+# It identifies a session's last entry. Its `number` would not, since a crash can reuse that.
+_LAST_ENTRY = """(SELECT position || ' ' || created FROM remit_entries
+    WHERE owner = ? AND session_id = ? ORDER BY position DESC LIMIT 1)"""
+_TAKEN_OVER = (
+    "The connection to PostgreSQL broke, and another process may have taken over the session. "
+    "Resume it to go on."
+)
+
+
+class _Outage(StoreError):
+    """The connection failed, or a lock ended with one. A later try may work."""
+
+
+@dataclass
+class _Hold:
+    holder: object
+    # That of the connection which has the lock.
+    pulse: int
+    # The session's last entry after this holder's latest write, once it has written.
+    written: str | None = None
+
+
+class _HeldWrite[T]:
+    """A holder's work, which takes effect once however often it is tried, and only while the
+    holder's lock lives."""
+
+    def __init__(self, work: Callable[[Connection], T], key: SessionKey, hold: _Hold) -> None:
+        self._work = work
+        self._key = key
+        self._hold = hold
+        self.again = False
+        # The last entry and the result, once a commit has been sent.
+        self._sent: tuple[str, T] | None = None
+
+    def __call__(self, connection: Connection) -> T:
+        hold = self._hold
+        if self.again:
+            [(last,)] = connection.execute(f"SELECT {_LAST_ENTRY}", self._key).fetchall()
+            if self._sent and last == self._sent[0]:
+                hold.written, done = self._sent
+                return done
+            if last != hold.written:
+                raise StoreError(_TAKEN_OVER)
+        with connection.transaction():
+            done = self._work(connection)
+            sql = f"SELECT pg_try_advisory_xact_lock_shared(?), {_LAST_ENTRY}"
+            [(lost, last)] = connection.execute(sql, (hold.pulse, *self._key)).fetchall()
+            if lost:
+                raise _Outage(_TAKEN_OVER)
+            self._sent = last, done
+        hold.written = last
+        return done
 
 
 class _Connection:
@@ -86,7 +144,13 @@ def _clear_errors() -> Iterator[None]:
         raise MissingRow from None
     except psycopg.Error as error:
         reason = str(error).partition("\n")[0]
-        raise StoreError(f"Cannot use the PostgreSQL database: {reason}") from None
+        # An error with no code never came from the server.
+        lost = isinstance(error, psycopg.OperationalError) and (
+            error.sqlstate is None or error.sqlstate.startswith(("08", "57P"))
+        )
+        raise (_Outage if lost else StoreError)(
+            f"Cannot use the PostgreSQL database: {reason}"
+        ) from None
 
 
 class Postgres:
@@ -107,7 +171,7 @@ class Postgres:
         self._locks: _Connection | None = None
         # A lock that `_locks` keeps all its life, by which other connections see that it lives.
         self._pulse = 0
-        self._held: dict[SessionKey, tuple[object, int]] = {}
+        self._held: dict[SessionKey, _Hold] = {}
 
     def _start_threads(self) -> None:
         self._workers = ThreadPoolExecutor(CONNECTIONS, "remit-store")
@@ -120,22 +184,34 @@ class Postgres:
     async def run_brief[T](
         self, work: Callable[[Connection], T], *, size: int = 0, held: SessionKey | None = None
     ) -> T:
-        working = asyncio.wrap_future(self._workers.submit(self._work, work, held))
-        return await (finish(working) if held else working)
+        if not held or not (hold := self._held.get(held)):
+            working = self._submit(work)
+            return await (finish(working) if held else working)
+        deadline, task = time.monotonic() + OUTAGE_SECONDS, asyncio.current_task()
+        write = _HeldWrite(work, held, hold)
+        while True:
+            try:
+                if write.again:
+                    regaining = self._locker.submit(self._regain, held, hold)
+                    await finish(asyncio.wrap_future(regaining))
+                return await finish(self._submit(write))
+            except _Outage:
+                # Work that has not begun fails at once, and so does work that is being stopped.
+                if not hold.written or time.monotonic() > deadline or (task and task.cancelling()):
+                    raise
+            await asyncio.sleep(0.25 if write.again else 0)
+            write.again = True
 
-    def _work[T](self, work: Callable[[Connection], T], held: SessionKey | None) -> T:
+    def _submit[T](self, work: Callable[[Connection], T]) -> asyncio.Future[T]:
+        return asyncio.wrap_future(self._workers.submit(self._work, work))
+
+    def _work[T](self, work: Callable[[Connection], T]) -> T:
         with _clear_errors():
             connection = self._take()
             try:
                 if not self._migrated:
                     migrate(connection, "postgres", "The PostgreSQL database")
                     self._migrated = True
-                hold = self._held.get(held) if held else None
-                if hold and connection.ask("pg_try_advisory_xact_lock_shared", hold[1]):
-                    raise StoreError(
-                        "The connection to PostgreSQL broke, and another process may have taken "
-                        "over the session. Resume it to go on."
-                    )
                 return work(connection)
             finally:
                 self._idle.append(connection)
@@ -157,21 +233,33 @@ class Postgres:
         if key in self._held:
             return False
         with _clear_errors():
-            if self._locks is None or not self._locks.alive():
-                fresh, pulse = _Connection(self._options), -secrets.randbits(62)
-                fresh.execute(_NOTICE_SILENCE)
-                fresh.ask("pg_advisory_lock", pulse)
-                self._locks, self._pulse = fresh, pulse
-            if not self._locks.ask("pg_try_advisory_lock", lock_number(key)):
+            if not self._live_locks().ask("pg_try_advisory_lock", lock_number(key)):
                 return False
-        self._held[key] = holder, self._pulse
+        self._held[key] = _Hold(holder, self._pulse)
         return True
 
+    def _live_locks(self) -> _Connection:
+        if self._locks is None or not self._locks.alive():
+            fresh, pulse = _Connection(self._options), -secrets.randbits(62)
+            fresh.execute(_NOTICE_SILENCE)
+            fresh.ask("pg_advisory_lock", pulse)
+            self._locks, self._pulse = fresh, pulse
+        return self._locks
+
+    def _regain(self, key: SessionKey, hold: _Hold) -> None:
+        """Take a lost lock again, if it is free. The write that follows checks whether it was."""
+        with _clear_errors():
+            locks = self._live_locks()
+            if hold.pulse == self._pulse:
+                # The server may have dropped the connection unnoticed.
+                locks.execute("SELECT 1")
+            elif locks.ask("pg_try_advisory_lock", lock_number(key)):
+                hold.pulse = self._pulse
+
     def _unlock(self, key: SessionKey, holder: object) -> None:
-        owner, pulse = self._held.get(key, (None, 0))
-        if owner is holder:
+        if (hold := self._held.get(key)) and hold.holder is holder:
             del self._held[key]
-            if self._locks is not None and pulse == self._pulse:
+            if self._locks is not None and hold.pulse == self._pulse:
                 # A broken connection has released everything already.
                 with suppress(psycopg.OperationalError):
                     self._locks.ask("pg_advisory_unlock", lock_number(key))
