@@ -88,7 +88,8 @@ class SessionEgress:
         names = [*self._names.get(address, ()), canonical_host(address)]
         names += dns.names_in_hosts_file(address)
         # Of the names that lead to this address, take the one that the rules treat best.
-        host = max(names, key=lambda name: (self._allows(name, port), self._opens(name, port)))
+        tests = (self._allows, grant.may_open_private, self._opens)
+        host = max(names, key=lambda name: [test(name, port) for test in tests])
         await self._for_command(host, port, address)
         return address, port
 
