@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from remit.core.errors import ConfigError
 from remit.core.settings import Folders, Settings
 from remit.mcp_client import McpServers
-from remit.mcp_client.config import _strip_comments
+from remit.mcp_client.config_file import _strip_comments
 from remit.mcp_client.repair import repair_tool
 
 JSON = st.recursive(
@@ -79,6 +79,7 @@ def test_the_earlier_file_wins_even_when_it_disables_a_server(upstream, tmp_path
         ({"command": "x", "enabled_tools": ["ls"]}, "write `includeTools`"),
         ({"command": "x", "Remit": {"sandbox": True}}, "write `remit`"),
         ({"url": "http://127.0.0.1:99999"}, "out of range"),
+        ({"command": "x", "remit": {"timeout": float("nan")}}, "at `remit.timeout`"),
         ({"url": "ftp://127.0.0.1"}, "must start with http"),
         ({"url": "http://127.0.0.1", "remit": {"sandbox": True}}, "only a server with a `command`"),
         ({"url": "http://127.0.0.1", "headers": {"A": "b\r\nC: d"}}, "one line of ASCII"),
@@ -157,3 +158,12 @@ async def test_version_1_of_the_sdk_is_not_taken_for_the_extra(upstream, configu
 def test_other_clients_names_for_the_transport_are_read(upstream, configure, keys, transport):
     servers = upstream(configure(a={"url": "http://127.0.0.1/a", **keys}))
     assert servers.server("a").config.type == transport
+
+
+def test_a_code_fence_and_a_number_from_a_variable_are_read(upstream, tmp_path):
+    entry = {"command": "x", "args": ["007"], "remit": {"timeout": "${NOT_SET:-30}"}}
+    (file := tmp_path / "mcp.json").write_text(
+        f"```json\n{json.dumps({'servers': {'a': entry}})}\n```"
+    )
+    server = upstream(file).server("a")
+    assert (server.argv, server.config.options.timeout) == (["x", "007"], 30)

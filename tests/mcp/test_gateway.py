@@ -16,7 +16,8 @@ from remit.core.errors import ConfigError
 from remit.core.tool import ToolResult
 from remit.gateway.bearer import bearer_token
 from remit.gateway.clients import config_entry
-from remit.mcp_client.config import parse_server, read_entries
+from remit.mcp_client.config import parse_server
+from remit.mcp_client.config_file import read_entries
 from tests.mcp.helpers import (
     REMIT,
     TOKEN,

@@ -191,3 +191,18 @@ async def test_the_time_that_a_person_takes_does_not_count_against_the_server(ga
         http_client(url, **Person(delay=1.6).options) as client,
     ):
         assert "ann" in await said(client, "a_elicitation")
+
+
+async def test_rules_judge_addresses_and_can_ask_before_sampling(gateway):
+    rules = [
+        {"deny": "mcp::a::relay::resources", "when": {"uri": "*binary"}},
+        {"ask": "mcp::a::relay::sampling"},
+    ]
+    person = Person()
+    async with gateway(rules=rules) as url, http_client(url, **person.options) as client:
+        assert (await client.list_resources()).resources
+        assert (await client.read_resource("test://static-text")).contents
+        with pytest.raises(MCPError, match="Refused"):
+            await client.read_resource("test://static-binary")
+        assert "Damson" in await said(client, "a_sampling")
+    assert "mcp::a::relay::sampling" in person.seen[0].message

@@ -125,7 +125,7 @@ async def test_a_path_limit_removes_a_server_that_it_cannot_bind(session, config
 
 
 async def test_other_clients_tool_lists_are_honoured(session, configure):
-    entry = {**toy(), "includeTools": ["echo", "env", "pid"], "disabledTools": ["env"]}
+    entry = {**toy(), "includeTools": ["echo", "env", "pid"], "disabledTools": [" Env "]}
     async with session(configure(toy=entry)) as gate:
         assert list(gate.tools) == ["toy_echo", "toy_pid"]
 

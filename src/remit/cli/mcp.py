@@ -19,7 +19,8 @@ from remit.cli.output import print_json, print_table, run_async, safe, warn
 from remit.core.errors import ConfigError, RemitError
 from remit.core.protocols import Approver
 from remit.gateway.clients import CLIENTS, config_entry
-from remit.mcp_client.config import TOKEN_VARIABLE, read_entries
+from remit.mcp_client.config import TOKEN_VARIABLE
+from remit.mcp_client.config_file import read_entries
 from remit.mcp_client.pins import PROJECT_PINS, Change, write_project_pins
 from remit.mcp_client.servers import require_sdk
 from remit.mcp_client.source import MakeSandbox

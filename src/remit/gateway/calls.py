@@ -35,11 +35,13 @@ class _Question(Struct):
 class _Call:
     """It has its own task, as a question may carry it over several requests."""
 
-    def __init__(self, request: Request, work: Coroutine[Any, Any, Json]) -> None:
+    task: asyncio.Task[Json]
+
+    def __init__(self, request: Request) -> None:
         self.request = request
         self.progress = 0.0
+        self.ended: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self.outbox: asyncio.Queue[Notification | _Question | None] = asyncio.Queue()
-        self.task = asyncio.create_task(work)
 
     def client_answers(self, method: str) -> bool:
         request, offers = self.request, self.request.session.client_capabilities
@@ -85,8 +87,18 @@ class Calls:
 
     def _start(self, request: Request, work: Callable[[str], Coroutine[Any, Any, Json]]) -> _Call:
         call_id = f"mcp-{next(self._ids)}"
-        call = self.running[call_id] = _Call(request, work(call_id))
-        call.task.add_done_callback(lambda task: self.running.pop(call_id).outbox.put_nowait(None))
+        call = self.running[call_id] = _Call(request)
+
+        async def run() -> Json:
+            try:
+                return await work(call_id)
+            finally:
+                del self.running[call_id]
+                call.ended.set_result(None)
+                call.outbox.put_nowait(None)
+
+        # Started at once, so that no cancellation can come before the `try`.
+        call.task = asyncio.create_task(run(), eager_start=True)
         return call
 
     def _suspend(self, call: _Call, question: _Question) -> Json:
@@ -143,7 +155,7 @@ class Calls:
             return None
         question = _Question(method, params, asyncio.get_running_loop().create_future())
         call.outbox.put_nowait(question)
-        either: list[asyncio.Future[Any]] = [question.reply, call.task]
+        either: list[asyncio.Future[Any]] = [question.reply, call.ended]
         await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
         return question.reply.result() if question.reply.done() else {}
 

@@ -8,6 +8,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 
 from mcp import types
+from mcp.server.runner import serve_loop
 from mcp.shared.message import SessionMessage
 
 from remit.core.errors import RemitError
@@ -37,6 +38,11 @@ class _ClientStream(MessageStream):
     ) -> None:
         super().__init__(reader, write)
         self._open: set[object] = set()
+        self._first: SessionMessage | None = None
+
+    async def opens_with_handshake(self) -> bool:
+        self._first = await anext(self, None)
+        return bool(self._first and getattr(self._first.message, "method", "") == "initialize")
 
     async def send(self, item: SessionMessage, /) -> None:
         await super().send(item)
@@ -44,6 +50,9 @@ class _ClientStream(MessageStream):
             self._open.discard(item.message.id)
 
     async def __anext__(self) -> SessionMessage:
+        if first := self._first:
+            self._first = None
+            return first
         try:
             item = await super().__anext__()
         except StopAsyncIteration:
@@ -63,7 +72,11 @@ async def serve_stdio(handlers: Handlers, streams: tuple[int, int]) -> None:
     server = make_server(lambda request: handlers)
     async with _reading(streams[0]) as reader, _writing(streams[1]) as write:
         stream = _ClientStream(reader, write)
-        await server.run(stream, stream, server.create_initialization_options())
+        if await stream.opens_with_handshake():
+            # `run` serves both kinds of protocol, but passes every message through a second task.
+            await serve_loop(server, stream, stream, lifespan_state={})
+        else:
+            await server.run(stream, stream, server.create_initialization_options())
     if stream.overflowed:
         raise RemitError(f"The client sent a message of more than {MAX_MESSAGE >> 20} MB.")
 

@@ -194,7 +194,7 @@ class Connection:
     ) -> Json:
         """`check` runs once the server's present list has gone to `on_list`, and may refuse."""
 
-        async def report(progress: float, total: float | None, message: str | None) -> None:
+        def report(progress: float, total: float | None, message: str | None) -> None:
             text = message or (f"{progress:g} of {total:g}" if total else f"{progress:g}")
             call.session.emit(ServerProgress(call.call_id, text, progress, total, message))
 

@@ -7,7 +7,7 @@ import json
 from asyncio import StreamReader
 from collections import deque
 from collections.abc import Awaitable, Callable
-from typing import Self
+from typing import Any, Self
 
 import anyio
 from mcp import types
@@ -26,6 +26,9 @@ class MessageStream:
         self._lines: deque[bytearray] = deque()
         self._rest = bytearray()
         self.overflowed = False
+        self.on_close: Callable[[], None] = lambda: None
+        # Sees each message first. If it returns true, the SDK does not get the message.
+        self.intercept: Callable[[dict[str, Any]], bool] = lambda document: False
 
     async def send(self, item: SessionMessage, /) -> None:
         text = item.message.model_dump_json(by_alias=True, exclude_unset=True)
@@ -40,6 +43,8 @@ class MessageStream:
             try:
                 # `validate_json` would convert the whole line once for each kind of message.
                 document = from_json(text)
+                if isinstance(document, dict) and self.intercept(document):
+                    continue
                 message = types.jsonrpc_message_adapter.validate_python(document, by_name=False)
             except ValueError:
                 if failure := await self._reject(text):
@@ -93,4 +98,4 @@ class MessageStream:
         return self
 
     async def __aexit__(self, *error: object) -> None:
-        pass
+        self.on_close()

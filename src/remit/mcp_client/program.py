@@ -91,6 +91,10 @@ class Program:
         self._stdin.write(data)
         await self._stdin.drain()
 
+    def write_nowait(self, data: bytes) -> None:
+        if not self._stdin.is_closing():
+            self._stdin.write(data)
+
     async def _drain(self, stderr: asyncio.StreamReader) -> None:
         while chunk := await stderr.read(1 << 16):
             self._stderr = (self._stderr + chunk)[-_STDERR_KEPT:]

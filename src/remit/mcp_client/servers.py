@@ -12,7 +12,8 @@ from msgspec.structs import replace
 from remit.core.errors import ConfigError, RemitError, did_you_mean
 from remit.core.settings import Settings
 from remit.core.tool import Tool, needs_extra
-from remit.mcp_client.config import Server, is_disabled, is_gateway, parse_server, read_entries
+from remit.mcp_client.config import Server, parse_server
+from remit.mcp_client.config_file import is_disabled, is_gateway, read_entries
 from remit.mcp_client.folder import with_start_folder
 from remit.mcp_client.pins import PROJECT_PINS, Pins, ProjectPins, read_project_pins
 from remit.mcp_client.relay import named_features

@@ -23,6 +23,7 @@ from remit.core.errors import RemitError, ToolError
 from remit.core.settings import Settings
 from remit.mcp_client.cache import Hints, Listed, ToolList
 from remit.mcp_client.config import Server
+from remit.mcp_client.direct import DirectCalls, Report
 from remit.mcp_client.framing import MAX_MESSAGE, MessageStream
 from remit.mcp_client.program import Program
 from remit.mcp_client.relay import LISTS
@@ -56,6 +57,9 @@ class ServerSession:
         self._server = server
         self._program = program
         self._stream = program and MessageStream(program.output, program.write)
+        self._direct = program and DirectCalls(program)
+        if self._stream and self._direct:
+            self._stream.intercept, self._stream.on_close = self._direct.take, self._direct.close
         self._remote = Remote(server, settings)
         self._has_session = False
         self._listening: list[asyncio.Task[None]] = []
@@ -213,8 +217,14 @@ class ServerSession:
         result: Json = await self._client.session.send_request(request, _AS_SENT)
         return result
 
-    async def call(self, name: str, arguments: dict[str, Any], report: Any) -> dict[str, Any]:
-        result = await self._client.call_tool(name, arguments, progress_callback=report)
+    async def call(self, name: str, arguments: Json, report: Report) -> Json:
+        if self._direct and self._has_session:
+            return await self._direct.call(name, arguments, report)
+
+        async def on_progress(progress: float, total: float | None, message: str | None) -> None:
+            report(progress, total, message)
+
+        result = await self._client.call_tool(name, arguments, progress_callback=on_progress)
         return result.model_dump(mode="json", by_alias=True, exclude_none=True)
 
     @staticmethod

@@ -1,6 +1,7 @@
 """Turn what a server lists into a `Tool`."""
 
 import re
+import unicodedata
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, NoReturn
 from urllib.parse import urlsplit
@@ -68,14 +69,20 @@ def _escapes(server: Server, effects: frozenset[str]) -> list[Limit]:
 
 def make_tools(server: Server, catalogue: list[Listed], send: Send) -> list[ServerTool]:
     config = server.config
+    excluded = [_loosely(name) for name in config.exclude_tools + config.disabled_tools]
     return [
         _make_tool(server, listed, send)
         for name, listed in {listed.name: listed for listed in catalogue}.items()
         if all(only is None or matches(name, only) for only in (config.include_tools, config.tools))
-        and not matches(name, config.exclude_tools + config.disabled_tools)
+        and not (excluded and matches(_loosely(name), excluded))
         # A server must not pass a tool off as one of its relayed features.
         and RELAY not in f"::{name}"
     ]
+
+
+def _loosely(name: str) -> str:
+    """A slip in an exclusion, such as a capital or a space, must not let the tool in."""
+    return unicodedata.normalize("NFKC", name).strip(" .").casefold()
 
 
 def make_relays(server: Server, send: Send) -> list[Tool]:
