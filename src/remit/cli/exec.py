@@ -73,8 +73,7 @@ def _attached_shell(argv: Sequence[str], statuses: list[int]) -> Tool:
         statuses.append(status if status >= 0 else 128 - status)
         said = sandbox.explain("") if status else ""
         # Remit does not see the command's output, so it can only say what the sandbox does.
-        fallback_failed = status and getattr(sandbox, "name", "") == "landlock"
-        if (fallback_failed or sys.stderr.isatty()) and hasattr(sandbox, "notes"):
+        if sys.stderr.isatty() and hasattr(sandbox, "notes"):
             said = said or sandbox.notes()
         return ToolResult(said, {"exit_code": statuses[-1]}, is_error=bool(status))
 

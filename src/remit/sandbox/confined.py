@@ -67,7 +67,7 @@ class ConfinedSandbox(PlainSandbox):
 
     def notes(self) -> str:
         """Tell the model what it could not guess about the latest program's surroundings."""
-        return notes(self._grant, self.name, self._latest.launch) if self._latest else ""
+        return notes(self._grant, self._latest.launch) if self._latest else ""
 
     async def refresh(self, process: Process) -> bool:
         """Bring a long-lived program's view up to date, or return False if it must start anew."""

@@ -26,7 +26,7 @@ _FORK = r"fork.*(temporarily unavailable|retry)|cannot fork|can't start new thre
 _WORD = r"""[^\s'"`‘’:,()\[\]]+"""  # noqa: RUF001 (the quotes of GNU's messages)
 
 
-def notes(grant: Grant, backend: str, launch: Launch) -> str:
+def notes(grant: Grant, launch: Launch) -> str:
     said = []
     if launch.layout and set(launch.discarding) & set(launch.layout.discardable):
         said.append("writes to the workspace seem to work but are discarded (read_only)")
