@@ -321,3 +321,21 @@ async def test_a_hook_that_reads_input_or_lingers_does_not_hold_up_a_commit(gate
     os.chmod(repository / ".git/hooks/post-commit", 0o755)
     text = await ok(await gate(tools=GIT), "git_commit", message="Mine", paths=["."])
     assert text.endswith("Tester: Mine")
+
+
+async def test_a_large_repository_does_not_count_untracked_files(gate, repository, monkeypatch):
+    monkeypatch.setattr(git_repository, "LARGE_INDEX_BYTES", 0)
+    write(repository, {"src/new.py": "x\n"})
+    g = await gate(tools=GIT)
+    assert (await ok(g, "git_diff")).startswith("[Untracked paths are not shown.")
+    assert (await ok(g, "git_diff", path="src")).startswith("[Not shown: 1 untracked path.")
+
+
+@pytest.mark.parametrize("read_only", [False, True])
+async def test_a_later_call_sees_what_the_user_has_staged_since(gate, repository, read_only):
+    os.utime(repository / "README", (1, 1))
+    g = await gate(tools=GIT, read_only=read_only)
+    assert await ok(g, "git_diff") == "[No changes.]"
+    write(repository, {"README": "staged\n"})
+    git(repository, "add", "README")
+    assert "+staged" in await ok(g, "git_diff", staged=True)

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple, Self
 
-from remit.context.session import CallContext
+from remit.context.session import CallContext, SessionView
 from remit.core.errors import ToolError
 from remit.core.protocols import Process
 
@@ -69,15 +69,19 @@ class Series:
     Output that comes back longer than `limit` has lost its middle.
     """
 
-    def __init__(self, context: CallContext, shell: Process, limit: int) -> None:
-        self._sandbox = context.session.sandbox
+    def __init__(self, session: SessionView, shell: Process, limit: int) -> None:
+        self._sandbox = session.sandbox
         self._shell = shell
         self._limit = limit
 
     @classmethod
-    async def start(cls, context: CallContext, env: Mapping[str, str], limit: int) -> Self:
-        shell = await context.session.sandbox.spawn(["/bin/sh"], env=env, stdin=PIPE)
-        return cls(context, shell, limit)
+    async def start(cls, session: SessionView, limit: int) -> Self:
+        return cls(session, await session.sandbox.spawn(["/bin/sh"], stdin=PIPE), limit)
+
+    async def refresh(self) -> bool:
+        """Tell whether the shell can serve another call. A sandbox of the user's own cannot say."""
+        refresh = getattr(self._sandbox, "refresh", None)
+        return bool(refresh and self._shell.returncode is None and await refresh(self._shell))
 
     async def stop(self) -> None:
         await self._sandbox.stop(self._shell)

@@ -6,21 +6,24 @@ and content is asked for only by a name that has passed.
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
+from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Self
 
 from msgspec import Struct
 
-from remit.context.session import CallContext
+from remit.context.session import CallContext, SessionView
 from remit.core.errors import ToolError
 from remit.policy.grant import passes
 from remit.policy.hidden import Hidden
-from remit.tools.files.fileio import resolve_name
+from remit.tools.files.fileio import resolve_name, status
 from remit.tools.programs import Series
 from remit.tools.rows import one_line
 
 MAX_BYTES = 32 << 20
+# About 10,000 files.
+LARGE_INDEX_BYTES = 1 << 20
 _SETTINGS = (
     "core.quotePath=false",
     "core.fsmonitor=false",
@@ -64,14 +67,27 @@ def literal(names: Iterable[str], *, exclude: bool = False) -> list[str]:
     return [f":(literal{',exclude' * exclude}){name}" for name in names]
 
 
+@asynccontextmanager
+async def _idle_shells(session: SessionView) -> AsyncIterator[list[Series]]:
+    idle: list[Series] = []
+    try:
+        yield idle
+    finally:
+        for series in idle:
+            await series.stop()
+
+
 class Repository:
     """The repository that holds a path; with no path, the one that holds the workspace.
 
-    Its commands share one sandbox, which lasts for an `async with` block.
+    The commands of an `async with` block share one sandbox. It is kept for the next call, unless
+    this one `runs_hooks`, which could leave jobs behind.
     """
 
-    def __init__(self, context: CallContext, path: str = "") -> None:
+    def __init__(self, context: CallContext, path: str = "", *, runs_hooks: bool = False) -> None:
         self._context = context
+        # Under `read_only`, a discarded write to the index would go on covering the real one.
+        self._shares = not (runs_hooks or context.grant.read_only)
         real = self._readable(path) if path else context.workspace
         top = next((f for f in (real, *real.parents) if os.path.lexists(f / ".git")), None)
         if top is None:
@@ -81,16 +97,38 @@ class Repository:
         self.prefix = os.path.join(top, "")
         if context.grant.hides(self.prefix + ".git"):
             context.grant.check_read(self.prefix + ".git")
-        self._git = ["git", "-C", str(top), f"--work-tree={top}", "--no-replace-objects"]
+        self._git = [
+            "/usr/bin/env",
+            "GIT_OPTIONAL_LOCKS=0",
+            f"GIT_CEILING_DIRECTORIES={top.parent}",
+        ]
+        self._git += ["git", "-C", str(top), f"--work-tree={top}", "--no-replace-objects"]
         self._git += [part for setting in _SETTINGS for part in ("-c", setting)]
 
     async def __aenter__(self) -> Self:
-        env = {"GIT_OPTIONAL_LOCKS": "0", "GIT_CEILING_DIRECTORIES": str(self.top.parent)}
-        self._series = await Series.start(self._context, env, MAX_BYTES)
+        session = self._context.session
+        # The sandbox comes first, so that it is closed after the shell that is kept.
+        _ = session.sandbox
+        self._idle = await session.resource(_idle_shells) if self._shares else []
+        while self._idle:
+            self._series = self._idle.pop()
+            if await self._series.refresh():
+                return self
+            await self._series.stop()
+        self._series = await Series.start(session, MAX_BYTES)
         return self
 
-    async def __aexit__(self, *details: object) -> None:
-        await self._series.stop()
+    async def __aexit__(self, failure: object, *details: object) -> None:
+        # After a cancellation, git may still be running.
+        if self._shares and not failure and not self._idle:
+            self._idle.append(self._series)
+        else:
+            await self._series.stop()
+
+    @property
+    def is_large(self) -> bool:
+        index = status(self.top / ".git/index")
+        return bool(index and index.st_size > LARGE_INDEX_BYTES)
 
     def _readable(self, path: str) -> Path:
         real = resolve_name(self._context, path)

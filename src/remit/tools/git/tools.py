@@ -66,10 +66,17 @@ async def git_diff(
         raise ToolError("`staged` compares with one commit. Leave it out to see a range.")
     command = ["diff", "-M", *["--cached"] * staged, *([commit_range(rev)] if rev else [])]
     async with Repository(context, path) as repository:
-        new = [] if staged or ".." in rev else repository.visible(await repository.untracked())
-        note = f"[Not shown: {counted(len(new), 'untracked path')}. git_status lists them.]"
-        heading = [note] if new else []
+        heading = [] if staged or ".." in rev else await _untracked_note(repository)
         return await _changes(context, repository, command, heading, names_only, offset)
+
+
+async def _untracked_note(repository: Repository) -> list[str]:
+    if repository.is_large and repository.name == ".":
+        # Counting them would take as long as the diff itself.
+        return ["[Untracked paths are not shown. git_status lists them.]"]
+    if not (new := repository.visible(await repository.untracked())):
+        return []
+    return [f"[Not shown: {counted(len(new), 'untracked path')}. git_status lists them.]"]
 
 
 async def _changes(
@@ -215,7 +222,7 @@ async def git_commit(context: CallContext, message: str, paths: tuple[str, ...] 
     staged."""
     if not message.strip() or len(message) > MAX_MESSAGE:
         raise ToolError(f"The message must have 1 to {MAX_MESSAGE:,} characters.")
-    async with Repository(context, paths[0] if paths else "") as repository:
+    async with Repository(context, paths[0] if paths else "", runs_hooks=True) as repository:
         if paths:
             count, left = await _commit_paths(context, repository, message, paths)
         else:
