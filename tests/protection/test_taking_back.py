@@ -147,6 +147,16 @@ async def test_a_background_job_plants_nothing(backend, shell, project, then):
     assert not planted(project)
 
 
+async def test_a_check_that_overlaps_a_commands_end_excuses_nothing(
+    backend, shell, project, monkeypatch
+):
+    monkeypatch.setattr("remit.protection.guard.CHECK_SECONDS", 0)
+    run = await shell()
+    for _ in range(30):
+        await run("echo planted > .envrc")
+        assert not (project / ".envrc").exists()
+
+
 async def test_a_cancelled_command_plants_nothing(backend, shell, project):
     run = await shell()
     running = asyncio.create_task(run(f"{plant('.envrc')}; sleep 60"))

@@ -7,7 +7,7 @@ the question is open, and what is written is exactly what the user was shown.
 import asyncio
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -63,9 +63,7 @@ class Guard:
     async def after_change(self, call: Call) -> str | None:
         if id(call) not in self._calls:
             return None
-        del self._calls[id(call)]
-        self._activity = None
-        await self._check(finished=True)
+        await self._check(ended=[id(call)])
         if (programs := self._programs()) != self._known_programs:
             # What is added last runs first, so this runs before these programs are ended.
             self._known_programs = programs
@@ -74,8 +72,7 @@ class Guard:
 
     async def run_ended(self) -> None:
         if self._review:
-            self._calls.clear()
-            await self._check(finished=True)
+            await self._check(ended=list(self._calls))
             await self._settle(None)
 
     async def _before_close(self) -> None:
@@ -91,40 +88,40 @@ class Guard:
             pause = CHECK_SECONDS
             while self._calls or self._programs():
                 await asyncio.sleep(pause)
-                started, before = time.thread_time(), dict(self._pending)
-                await self._check()
+                started = time.thread_time()
+                new = await self._check()
                 pause = max(CHECK_SECONDS, 10 * (time.thread_time() - started))
-                new = [change for path, change in self._pending.items() if path not in before]
                 if new and not self._calls:
                     self._session.emit(Notice(report.taken_back(new, "a job was running")))
         finally:
             self._watching = None
 
-    async def _check(self, *, finished: bool = False) -> None:
-        """In the middle of a call, only git's files are checked: an editor runs git unasked.
+    async def _check(self, ended: Sequence[int] = ()) -> list[Change]:
+        """Return what was taken back. `ended` are the calls that have just ended.
 
+        In the middle of a call only git's files are checked, since an editor runs git unasked.
         The others can wait, and a command may be about to remove them again.
         """
         async with self._turn:
-            review = self._review
+            review, programs, earlier = self._review, self._programs(), self._activity
             assert review
-            self._calls = {key: t for key, t in self._calls.items() if not (t and t.done())}
-            only_git = bool(self._calls) and not finished
-            earlier, programs = self._activity, self._programs()
-            now = await settled_activity(programs) if finished else activity(programs)
+            # Not before the lock is held, or another check could take their changes for the user's.
+            calls = self._calls.items()
+            self._calls = {k: t for k, t in calls if k not in ended and not (t and t.done())}
+            only_git, taken = bool(self._calls) and not ended, list[Change]()
+            now = await settled_activity(programs) if ended else activity(programs)
+
+            def work() -> None:
+                if earlier is None or not review.accept_all(lambda: activity(programs) == earlier):
+                    taken.extend(review.take_back(only_git=only_git))
+                    self._hold(taken)
+
             with self._thread_turn:
                 unchanged = review.is_unchanged()
             if not unchanged:
-
-                def is_users() -> bool:
-                    return activity(programs) == earlier
-
-                def work() -> None:
-                    if not (earlier is not None and review.accept_all(is_users)):
-                        self._hold(review.take_back(only_git=only_git))
-
                 await self._in_thread(work)
-            self._activity = None if self._calls else now
+            self._activity = None if self._calls or only_git else now
+            return taken
 
     async def _in_thread[T](self, work: Callable[[], T]) -> T:
         def locked() -> T:
