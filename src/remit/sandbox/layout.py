@@ -19,7 +19,7 @@ from remit.policy.protected import AGENT_FILES, IN_GIT_FOLDER, protected_in_home
 from remit.sandbox import toolchains
 from remit.sandbox.finder import Finder
 from remit.sandbox.git.folders import commit_folders, enclosing_top, git_folders
-from remit.sandbox.paths import inside_any, outermost, within
+from remit.sandbox.paths import follow, forbidden, inside_any, outermost, within
 from remit.sandbox.scratch import in_scratch
 
 if TYPE_CHECKING:
@@ -82,14 +82,16 @@ class Planner:
         self._links: dict[str, str] = {}
         self._lasting: list[str] = []
         mac = toolchains.MAC_SYSTEM if sys.platform == "darwin" else ()
-        self._system = self._beside_workspaces(outermost(self._follow((*toolchains.SYSTEM, *mac))))
+        self._system = self._beside_workspaces(
+            outermost(follow(self._links, (*toolchains.SYSTEM, *mac)))
+        )
         caches = toolchains.installed(toolchains.CACHES)
         self._caches = {name: real for name in caches for real in self._outside([caches[name]])}
-        self._toolchains = self._beside_workspaces(self._follow(toolchains.EXTRAS))
+        self._toolchains = self._beside_workspaces(follow(self._links, toolchains.EXTRAS))
         self._toolchains += self._outside(toolchains.installed(toolchains.MANAGERS).values())
         known = [*self._system, *self._toolchains, *self._links, *self._caches.values()]
         self._toolchains += self._outside(toolchains.toolchains(self._workspaces, known))
-        self._toolchains += self._follow(map(os.path.expanduser, settings.read))
+        self._toolchains += follow(self._links, map(os.path.expanduser, settings.read))
         cargo = self._caches.get("CARGO_HOME", os.path.expanduser("~/.cargo"))
         self._secrets = [
             *(path for path in toolchains.SYSTEM_SECRETS if os.access(path, os.R_OK)),
@@ -191,7 +193,7 @@ class Planner:
         if absolute := [p for p in patterns if p.startswith("/") and not within(p, "/proc")]:
             for root in set(roots) - {"/sys"}:
                 found += self._finder(absolute, forbids=True).find(root, anchored=True)
-        return _forbidden(found)
+        return forbidden(found)
 
     def close(self) -> None:
         """Drop the searches, and with them the kernel's watches."""
@@ -239,7 +241,7 @@ class Planner:
             # A linked worktree's own git folder.
             if path != grant.workspace and os.path.isfile(f"{path}/gitdir"):
                 found += (f"{path}/{name}" for name in ("gitdir", *IN_GIT_FOLDER))
-        return [path for path in _forbidden(found) if inside_any(path, writable)]
+        return [path for path in forbidden(found) if inside_any(path, writable)]
 
     def _granted(
         self, grant: Grant, lists: tuple[Allowlist, ...], check: Callable[[str], None]
@@ -247,7 +249,7 @@ class Planner:
         """The lists intersect: take what any one names, and keep what all of them allow."""
         allowed = []
         for pattern in {pattern for listed in lists for pattern in listed.patterns}:
-            for real in self._follow(self._expand(grant, pattern, forbids=False)):
+            for real in follow(self._links, self._expand(grant, pattern, forbids=False)):
                 with suppress(Refusal):
                     check(real)
                     allowed.append(real)
@@ -296,31 +298,10 @@ class Planner:
         """Follow the paths, but for those so wide that they would show the user's own files."""
         return [
             real
-            for real in self._follow(dict.fromkeys(paths))
+            for real in follow(self._links, dict.fromkeys(paths))
             if not any(within(folder, real) for folder in self._private)
             and not (inside_any(real, self._workspaces + self._lasting) or in_scratch(real))
         ]
-
-    def _follow(self, paths: Iterable[str]) -> list[str]:
-        """Return the real paths of those that exist, and note the links that lead to them."""
-        plain: set[str] = set()
-
-        def resolve(folder: str, path: str) -> str:
-            here = "" if path.startswith("/") else folder
-            for name in path.split("/"):
-                if name == "..":
-                    here = here.rpartition("/")[0]
-                elif name not in ("", "."):
-                    step = f"{here}/{name}"
-                    if step in plain or not os.path.islink(step):
-                        plain.add(here := step)
-                    else:
-                        self._links[step] = os.readlink(step)
-                        here = resolve(here, self._links[step])
-            return here
-
-        existing = (path for path in paths if path.startswith("/") and os.access(path, os.F_OK))
-        return [resolve("", path) or "/" for path in existing]
 
 
 def _is_shown(path: str, roots: list[str]) -> bool:
@@ -328,27 +309,6 @@ def _is_shown(path: str, roots: list[str]) -> bool:
     if inside_any(path, TEMPORARY):
         roots = [root for root in roots if root != "/"]
     return inside_any(path, roots)
-
-
-def _forbidden(paths: Iterable[str]) -> list[str]:
-    """Return the real paths of those that exist.
-
-    A command could close a folder, and reopen it in a later sandbox that knows nothing of its
-    contents. So a closed folder stands in for what may be in it.
-    """
-    found = []
-    for path in paths:
-        while True:
-            try:
-                os.stat(path)
-                found.append(os.path.realpath(path))
-            except PermissionError:
-                path = os.path.dirname(os.path.realpath(path))
-                continue
-            except OSError:
-                pass
-            break
-    return outermost(found)
 
 
 def _is_literal(pattern: str) -> bool:
