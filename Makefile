@@ -8,13 +8,16 @@ export PROFILE PROMPT DIR
 BIN := $(CURDIR)/.venv/bin
 UV := .uv/bin/uv
 
-.PHONY: run test lint bench
+.PHONY: run test test-slow lint bench
 
 run: .venv/.local
 	@cd "$$DIR" && "$(BIN)/remit" run --download -p "$$PROFILE" "$$PROMPT"
 
 test: .venv/.test
-	"$(BIN)/pytest" -n auto -q
+	"$(BIN)/pytest" -n auto -q -m "not slow"
+
+test-slow: .venv/.test
+	"$(BIN)/pytest" -n auto -q -m slow
 
 lint: .venv/.test .venv/.lint
 	"$(BIN)/ruff" check
