@@ -231,7 +231,7 @@ async def test_an_isolated_child_cannot_read_a_hidden_file_at_its_real_path(repo
     assert result.receipt.refusals[0].rule == "paths.hide"
 
 
-async def test_a_binary_file_does_not_cost_the_text_changes(repository, temp, home):
+async def test_a_binary_file_does_not_cost_the_text_changes(repository, temp, cli):
     def leave_files(request):
         [copy] = temp.glob("*/copy/*")
         (copy / "data.bin").write_bytes(b"\0\1")
@@ -239,13 +239,12 @@ async def test_a_binary_file_does_not_cost_the_text_changes(repository, temp, ho
 
     spawn = call("agent_spawn", agent_id="kid", prompt="Edit.", isolated=True)
     model = ScriptedModel([[spawn, call("agent_wait", apply=True)], leave_files, "Done.", "Done."])
-    await Agent(Profile("p", tools=["subagent", "save", "patch"]), model).run("Go.")
+    result = await Agent(Profile("p", tools=["subagent", "save", "patch"]), model).run("Go.")
     report = model.requests[-1].results[-1].text
     assert (repository / "a").read_text() == "new\n"
     assert "left out: data.bin" in report
     assert "unchanged: build/b" in report
-    [saved] = (home / ".local/share/remit/patches").iterdir()
-    subprocess.run(["git", "apply", "--include=data.bin", saved], check=True)
+    assert cli("apply", *result.receipt.patches).returncode == 0
     assert (repository / "data.bin").read_bytes() == b"\0\1"
 
 

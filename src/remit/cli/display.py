@@ -39,7 +39,7 @@ class Display:
         elif isinstance(event, Result):
             self.end_text()
             self.note(describe_receipt(event.receipt, event.session_id), None)
-            _flag_protected(event.receipt)
+            _flag(event.receipt)
         else:
             self._progress(event, "")
 
@@ -78,14 +78,23 @@ def show_notices(event: Event) -> None:
     if isinstance(event, Notice):
         warn([event.text])
     elif isinstance(event, Result):
-        _flag_protected(event.receipt)
+        _flag(event.receipt)
 
 
-def _flag_protected(receipt: Receipt) -> None:
+def _flag(receipt: Receipt) -> None:
+    for line in receipt_warnings(receipt):
+        click.secho(safe(line), fg="red", err=True)
+
+
+def receipt_warnings(receipt: Receipt) -> list[str]:
+    """What on a receipt needs the user's attention, a line for each."""
+    lines = []
     if changed := ", ".join(receipt.protected_changed):
-        click.secho(
-            safe(f"Check these, which configure agents or git: {changed}"), fg="red", err=True
-        )
+        lines.append(f"Check these, which configure agents or git: {changed}")
+    if receipt.lost:
+        lines.append(f"Undo cannot bring back: {_some(receipt.lost)}")
+    waiting = "A subagent's changes are stored, and not applied: remit apply"
+    return lines + [f"{waiting} {patch_id}" for patch_id in receipt.patches]
 
 
 def describe_receipt(receipt: Receipt, session_id: str) -> str:
@@ -94,8 +103,7 @@ def describe_receipt(receipt: Receipt, session_id: str) -> str:
     for each in tree:
         tree += each.children.values()
     files, tokens = receipt.files_changed, sum((each.tokens for each in tree), Usage())
-    more = ", …" if len(files) > MAX_FILES_SHOWN else ""
-    named = f" ({', '.join(files[:MAX_FILES_SHOWN])}{more})" if files else ""
+    named = f" ({_some(files)})" if files else ""
     cached = f" ({tokens.cached:,} cached)" if tokens.cached else ""
     parts = [
         _count(sum(each.calls for each in tree), "call"),
@@ -103,9 +111,18 @@ def describe_receipt(receipt: Receipt, session_id: str) -> str:
         f"{_count(len(files), 'file')} changed{named}",
         *([_count(len(tree) - 1, "subagent")] if receipt.children else []),
         f"{tokens.input:,} tokens in{cached}, {tokens.output:,} out",
+        *([_dollars(receipt.cost)] if receipt.cost else []),
         f"session {session_id}",
     ]
     return " | ".join(parts)
+
+
+def _some(files: list[str]) -> str:
+    return ", ".join(files[:MAX_FILES_SHOWN]) + (", …" if len(files) > MAX_FILES_SHOWN else "")
+
+
+def _dollars(cost: float) -> str:
+    return f"${cost:,.2f}" if cost >= 1 else f"${cost:.4f}" if cost >= 0.0001 else "under $0.0001"
 
 
 def _count(number: int, noun: str) -> str:

@@ -16,6 +16,7 @@ from remit.core.events import (
     Approval,
     ChildEvent,
     Event,
+    PatchStored,
     Question,
     Result,
     Status,
@@ -54,6 +55,7 @@ class RunningChild:
         self._link = ParentLink(self._on_event, self._ask, [], up.used)
         self._deliver: Callable[[str], None] = self._link.inbox.append
         self._stopping = threading.Event()
+        self._stored = False
         self._work = asyncio.create_task(self._run(slots))
         self.finished = asyncio.create_task(self._supervise())
 
@@ -78,6 +80,8 @@ class RunningChild:
         await asyncio.wait([self._work])
         if not self._work.cancelled() and (error := self._work.exception()):
             result.status, result.error = "failed", describe_error(error)
+        if self._stored:
+            self._on_event(PatchStored(result.session_id))
         last = Result(result.text, result.session_id, result.receipt, result.status, result.error)
         self._up.emit(ChildEvent(result.agent_id, last))
         return result
@@ -126,11 +130,20 @@ class RunningChild:
         self._deliver = worker.steer
         return await worker.run(self._app, resolved, str(model), self._job, self._link)
 
-    def _keep_patch(self, make_patch: Callable[[], str]) -> None:
+    def _keep_patch(self, make_patch: Callable[[], tuple[str, str]]) -> None:
+        """The copy goes next, so the patch is stored whether or not anyone asks for it."""
+        from remit.subagents.patches import Patches
+
         result = self.result
-        result.patch = make_patch()
+        result.patch, problem = make_patch()
+        if problem:
+            result.notes.append(f"Its patch may lack files. {problem}")
+        if result.patch:
+            patches = Patches(self._app.settings, self._resolved.grant.project, self._job.user)
+            patches.add(result.session_id, result.agent_id, result.patch)
+            self._stored = True
         written = result.receipt.files_changed if self._task.isolated else []
-        if left := [name for name in written if not _is_in(result.patch, name)]:
+        if left := [n for n in written if n != ".git" and not _is_in(result.patch, n)]:
             names = ", ".join(left[:20])
             result.notes.append(f"Not in its patch, as ignored by git or unchanged: {names}.")
 

@@ -6,17 +6,14 @@ and it never runs git with the copy's own config, which could name a program to 
 
 import contextlib
 import os
-import re
-import shutil
 import stat
-import subprocess
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from pathlib import Path
 
-from remit.checkpoints.changes import SKIPPED
 from remit.core.errors import ToolError
 from remit.policy.grant import Grant, passes
 from remit.policy.hidden import Hidden
+from remit.subagents.ledger import NO_CONFIG, SKIPPED, Ledger, run_git
 
 MAX_FILES = 500_000
 MAX_BYTES = 8 << 30
@@ -24,19 +21,14 @@ MAX_BYTES = 8 << 30
 MAX_IGNORED_FILE_BYTES = 64 << 20
 # Not copied but linked, so that the copy can use them.
 ENVIRONMENTS = (".venv", "venv", "node_modules")
-# Binary data, a symlink, a nested repository, or bytes that are not UTF-8.
-_NOT_TEXT = re.compile(
-    "^GIT binary patch|^(?:new|deleted|old|index) .* 1[26]0000$|[\udc80-\udcff]", re.M
-)
-_NO_CONFIG = {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
 
 
 class Copy:
     def __init__(self, grant: Grant, folder: Path) -> None:
         self._grant = grant
         self._source = Path(grant.workspace)
-        self._ledger = folder / "ledger"
-        self._base = ""
+        self._folder = folder
+        self._ledger: Ledger | None = None
         self._files = self._bytes = 0
         self.path = folder / "copy" / (self._source.name or "workspace")
 
@@ -68,13 +60,13 @@ class Copy:
             (self.path / name).symlink_to(self._source / name)
         self._copy_history(linked)
         if not self._grant.read_only:
-            self._start_ledger()
+            ledger = Ledger(self._folder / "ledger", self.path)
+            ledger.start()
+            self._ledger = ledger
 
-    def patch(self) -> str:
-        if not self._base:
-            return ""
-        self._in_ledger("add", "--all", "--ignore-errors", check=False)
-        return self._in_ledger("diff", "--cached", "--binary", "--no-renames", self._base)
+    def patch(self) -> tuple[str, str]:
+        """Return the changes made in the copy, and git's words on any that are missing."""
+        return self._ledger.patch() if self._ledger else ("", "")
 
     def _is_environment(self, name: str) -> bool:
         folder = self._source / name
@@ -97,7 +89,7 @@ class Copy:
                     status = os.lstat(name, dir_fd=descriptor)
                     if stat.S_ISDIR(status.st_mode):
                         # The copy itself lies in the workspace, if that holds the temp folder.
-                        own = f"{folder}/{name}" == str(self._ledger.parent)
+                        own = f"{folder}/{name}" == str(self._folder)
                         folders += [name] if not own and wanted(f"{prefix}{name}/", 0) else []
                     elif wanted(prefix + name, status.st_size):
                         self._copy_file(name, descriptor, status, here + name)
@@ -134,7 +126,9 @@ class Copy:
         if not inside and not _points_back(own, self._source / ".git"):
             return
         git = self.path / ".git"
-        self._init(f"--object-format={found[3]}")
+        run_git(
+            "init", "-q", "--template=", f"--object-format={found[3]}", cwd=self.path, env=NO_CONFIG
+        )
         self._copy_tree(own, git, lambda name, _: name.startswith(("index", "sharedindex.")))
         (git / "index.lock").unlink(missing_ok=True)
         borrow = inside and not self._grant.throwaway
@@ -155,42 +149,11 @@ class Copy:
             with open(git / "info/exclude", "a") as exclude:
                 exclude.writelines(f"\n/{name}\n" for name in linked)
 
-    def _start_ledger(self) -> None:
-        if not shutil.which("git"):
-            raise ToolError("An isolated subagent that may write needs git, to make its patch.")
-        self._init("--bare", str(self._ledger))
-        (self._ledger / "info").mkdir()
-        (self._ledger / "info/attributes").write_text(
-            "* -text -ident !diff !working-tree-encoding\n"
-        )
-        (self._ledger / "info/exclude").write_text("".join(f"{name}/\n" for name in SKIPPED))
-        self._in_ledger("-c", "core.compression=0", "add", "--all", "--force")
-        self._base = self._in_ledger("write-tree").strip()
-
-    def _init(self, *arguments: str) -> None:
-        _git("init", "-q", "--template=", *arguments, cwd=self.path, env=_NO_CONFIG)
-
-    def _in_ledger(self, *arguments: str, check: bool = True) -> str:
-        where = {"GIT_DIR": str(self._ledger), "GIT_WORK_TREE": str(self.path)}
-        plain = ("-c", "core.quotePath=false")
-        return _git(*plain, *arguments, cwd=self.path, env=_NO_CONFIG | where, check=check)
-
     def _ask(self, *arguments: str) -> str:
         """Ask git about the real workspace. Outside a repository the answer is empty."""
-        return (
-            _git(*arguments, cwd=self._source, env={}, check=False) if shutil.which("git") else ""
-        )
-
-
-def split_patch(patch: str) -> tuple[str, list[str]]:
-    """Return the part that changes UTF-8 text, and the names of the other files."""
-    text, others = "", []
-    for section in re.split(r"^(?=diff --git )", patch, flags=re.M)[1:]:
-        if _NOT_TEXT.search(section):
-            others.append(section.partition("\n")[0].rpartition(" b/")[2])
-        else:
-            text += section
-    return text, others
+        with contextlib.suppress(ToolError, FileNotFoundError):
+            return run_git(*arguments, cwd=self._source, env={})
+        return ""
 
 
 def _points_back(git_folder: Path, git_file: Path) -> bool:
@@ -199,18 +162,3 @@ def _points_back(git_folder: Path, git_file: Path) -> bool:
         return (git_folder / (git_folder / "gitdir").read_text().strip()).resolve() == git_file
     except OSError, ValueError:
         return False
-
-
-def _git(*arguments: str, cwd: Path, env: Mapping[str, str], check: bool = True) -> str:
-    own = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
-    fixed = {"GIT_OPTIONAL_LOCKS": "0", "GIT_NO_LAZY_FETCH": "1", "GIT_DEFAULT_REF_FORMAT": "files"}
-    done = subprocess.run(
-        ["git", "-c", "core.fsmonitor=false", "-c", "protocol.allow=never", *arguments],
-        cwd=cwd,
-        env={**own, **fixed, **env},
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
-    )
-    if done.returncode and check:
-        raise ToolError(f"git failed in the copy: {done.stderr.decode(errors='replace').strip()}")
-    return "" if done.returncode else os.fsdecode(done.stdout)

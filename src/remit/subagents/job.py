@@ -17,6 +17,8 @@ class Job(Struct, frozen=True, kw_only=True):
     user: str
     session_id: str
     parent_id: str | None
+    # The main agent's session and run, to which this child's changes belong.
+    root_run: tuple[str, str] | None
     can_approve: bool
     can_ask: bool
     # The JSON Schema that the answer must fit.
@@ -51,5 +53,6 @@ async def run_job(
         asker=parent.ask if job.can_ask else None,
     )
     async with opening as session:
+        session.parent_run = job.root_run
         session.loop.inbox = parent.inbox
         return (await session.send(job.prompt, output=job.schema)).text

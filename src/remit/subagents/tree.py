@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from remit.context.extensions import RequestContext
 from remit.core.errors import ConfigError, Refusal, ToolError
-from remit.core.events import ChildEvent, Event, ToolFinished, TurnFinished
+from remit.core.events import ChildEvent, Event, PatchStored, ToolFinished, TurnFinished
 from remit.core.spawner import Child, ChildResult, Task
 from remit.core.tool import ToolResult
 from remit.engine.output import OutputType
@@ -63,6 +63,7 @@ class Children:
             user=session.user,
             session_id=request.session_id,
             parent_id=session.id if self._above else None,
+            root_run=session.root_run if self._above else None,
             can_approve=session.approver is not None,
             can_ask=session.asker is not None,
             schema=None if task.output is None else OutputType(task.output).schema,
@@ -138,22 +139,26 @@ class Children:
                 child.cancel(f"Stopped: {spent}.")
 
     async def apply(self, result: ChildResult, call_id: str) -> ToolResult:
-        from remit.subagents.copies import split_patch
+        from remit.subagents.patches import Patches, names_in, split_patch
 
-        text, others = split_patch(result.patch)
-        applied = ToolResult("It has no text changes.", is_error=True)
-        if text:
-            applied = await self._session.gate.invoke(
-                "tool::apply_patch", {"patch": text}, f"{call_id}/patch"
-            )
-        if not (others or applied.is_error):
-            return applied
-        # The copy is gone, so this is all that is left of the work.
-        saved = self._app.settings.folders.data / "patches" / f"{result.session_id}.patch"
-        saved.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        saved.write_bytes(os.fsencode(result.patch))
-        left = f"Not text, so left out: {', '.join(others)}. " if others else ""
-        note = f"{left}The user can `git apply` the whole patch from {saved}."
+        session, patch_id = self._session, result.session_id
+        patches = Patches(self._app.settings, session.grant.project, session.user)
+        with patches.applying(patch_id) as patch:
+            text, rest = split_patch(patch)
+            applied = ToolResult("It has no text changes left.", is_error=True)
+            if text:
+                arguments = {"patch": text}
+                applied = await session.gate.invoke(
+                    "tool::apply_patch", arguments, f"{call_id}/patch"
+                )
+            if not (rest or applied.is_error):
+                patches.mark_applied(patch_id)
+                session.emit(PatchStored(patch_id, applied=True))
+                return applied
+            if not applied.is_error:
+                patches.rewrite(patch_id, rest)
+        left = f"Not text, so left out: {', '.join(names_in(rest))}. " if rest else ""
+        note = f"{left}The user can apply what is left with `remit apply {patch_id}`."
         return ToolResult([applied.text, note], is_error=applied.is_error)
 
     async def aclose(self) -> None:

@@ -131,11 +131,16 @@ async def _report(result: ChildResult, context: CallContext, apply: bool, room: 
         hint = f"agent_wait for {result.agent_id} alone shows more."
         lines.append(f"Its answer:\n{truncate(result.text, max(room - 600, 300), hint)}")
     if result.patch and apply:
-        applied = await context.session.spawner.apply(result, context.call_id)
+        try:
+            applied = await context.session.spawner.apply(result, context.call_id)
+        except ToolError as error:
+            applied = ToolResult(str(error), is_error=True)
         lines.append(f"Its patch was {'not ' if applied.is_error else ''}applied: {applied.text}")
     elif result.patch:
         patch = truncate(result.patch, max(room // 2, 300), "All of it can still be applied.")
-        lines.append(f"Its changes are not applied. agent_wait with apply does that:\n{patch}")
+        lines.append(
+            f"Its changes are in this patch, which agent_wait with apply applies:\n{patch}"
+        )
     return "\n".join(lines)
 
 
