@@ -1,1 +1,4 @@
-"""Find what a run changed in the workspace."""
+"""Record what each run changes in a workspace, so that it can be shown and undone.
+
+`observer` records, and `history` is what fronts call.
+"""
