@@ -1,3 +1,6 @@
+from remit import Agent, App
+
+
 async def test_a_memory_outlasts_its_session_and_belongs_to_its_user(gate):
     first = await gate(tools=["memory::*"], user="ann")
     await first.invoke("memory_store", {"key": "editor", "text": "Prefers Helix for editing"})
@@ -42,3 +45,33 @@ async def test_what_cannot_be_stored_is_refused(gate):
 async def test_read_only_can_recall_but_not_store(gate):
     g = await gate(tools=["memory::*"], read_only=True)
     assert set(g.tools) == {"memory_recall", "memory_search"}
+
+
+async def test_the_local_users_memories_stay_in_their_project(gate, tmp_path):
+    here, there = await gate(tools=["memory::*"]), Agent("full", workspace=tmp_path)
+
+    async def elsewhere(name, **arguments):
+        return await there.call_tool(name, arguments)
+
+    await here.invoke("memory_store", {"key": "deploy", "text": "Use the blue cluster"})
+    assert (await elsewhere("memory_recall")).details == []
+    assert (await elsewhere("memory_search", query="cluster")).details == []
+    assert (await elsewhere("memory_forget", key="deploy")).is_error
+
+    saved = await here.invoke(
+        "memory_store", {"key": "deploy", "text": "Ask", "all_projects": True}
+    )
+    assert "blue" in saved.text
+    assert (await elsewhere("memory_recall", query="deploy")).text == "Ask"
+    await elsewhere("memory_store", key="deploy", text="Never")
+    assert (await elsewhere("memory_recall", query="deploy")).text == "Never"
+    assert (await here.invoke("memory_recall", {"query": "deploy"})).text == "Ask"
+    assert "all projects" in (await elsewhere("memory_forget", key="deploy")).text
+    assert (await elsewhere("memory_recall", query="deploy")).text == "Ask"
+
+
+async def test_a_named_users_memories_follow_that_user(gate, tmp_path):
+    here = await gate(tools=["memory::*"], user="ann")
+    await here.invoke("memory_store", {"key": "city", "text": "Oslo"})
+    async with App(tmp_path).open("full", user="ann", menu=False) as there:
+        assert (await there.gate.invoke("memory_recall", {"query": "city"})).text == "Oslo"

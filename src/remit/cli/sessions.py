@@ -13,6 +13,7 @@ import msgspec
 from remit.app.wiring import App
 from remit.cli.options import json_option
 from remit.cli.output import print_json, print_table, run_async, safe
+from remit.core.audit import AuditFilter
 from remit.core.errors import ConfigError, RemitError, did_you_mean
 from remit.core.messages import AssistantMessage, Entry, Summary, Text, ToolMessage
 from remit.core.store import LOCAL_USER, SessionInfo, Store
@@ -35,7 +36,7 @@ def sessions() -> None:
 def list_sessions(everywhere: bool, limit: int, offset: int, as_json: bool) -> None:
     """List sessions, the last changed first."""
     folder = None if everywhere else os.getcwd()
-    found = _with_store(
+    found = with_store(
         lambda store: store.sessions(LOCAL_USER, workspace=folder, limit=limit + 1, offset=offset)
     )
     if as_json:
@@ -66,7 +67,7 @@ def show(session_id: str, full: bool, as_json: bool) -> None:
         children = await store.sessions(LOCAL_USER, parent_id=session_id, limit=100_000)
         return session, await store.entries(LOCAL_USER, session_id), children
 
-    session, entries, children = _with_store(load)
+    session, entries, children = with_store(load)
     if as_json:
         stored = {"entries": entries, "children": [child.id for child in children]}
         print_json(_fields(session) | msgspec.to_builtins(stored))
@@ -89,13 +90,17 @@ def show(session_id: str, full: bool, as_json: bool) -> None:
 @click.argument("session_ids", nargs=-1, required=True)
 @json_option
 def delete(session_ids: tuple[str, ...], as_json: bool) -> None:
-    """Delete sessions, and their subagents' sessions."""
+    """Delete sessions, their subagents' sessions, and their arguments in the audit record."""
     wanted = list(dict.fromkeys(session_ids))
 
     async def remove(store: Store) -> None:
         async with AsyncExitStack() as holds:
             for session_id in wanted:
-                await _find(store, session_id)
+                # A session with no model, such as a gateway's, is only in the audit record.
+                recorded = AuditFilter(session_id=session_id, kind="call")
+                last = await store.audit.records(LOCAL_USER, recorded, limit=1, newest_first=True)
+                if not last or last[0].arguments is None:
+                    await _find(store, session_id)
                 try:
                     async with asyncio.timeout(_RUNNING_SECONDS):
                         await holds.enter_async_context(store.hold(LOCAL_USER, session_id))
@@ -105,14 +110,14 @@ def delete(session_ids: tuple[str, ...], as_json: bool) -> None:
             for session_id in wanted:
                 await store.delete_session(LOCAL_USER, session_id)
 
-    _with_store(remove)
+    with_store(remove)
     if as_json:
         print_json({"deleted": wanted})
     else:
         click.echo(safe(f"Deleted {', '.join(wanted)}."))
 
 
-def _with_store[T](work: Callable[[Store], Awaitable[T]]) -> T:
+def with_store[T](work: Callable[[Store], Awaitable[T]]) -> T:
     async def run() -> T:
         async with App() as app:
             return await work(app.store)

@@ -6,6 +6,7 @@ from typing import Protocol
 
 from msgspec import Struct
 
+from remit.core.audit import AuditLog
 from remit.core.errors import RemitError
 from remit.core.messages import AssistantMessage, Entry, UserMessage
 
@@ -64,9 +65,14 @@ class Memory(Struct, frozen=True):
     key: str
     text: str
     updated: float
+    # The workspace that it belongs to. Empty if it is for all of them.
+    project: str = ""
 
 
 class Store(Protocol):
+    @property
+    def audit(self) -> AuditLog: ...
+
     async def save_session(self, session: SessionInfo) -> None:
         """Create a session, or update its profile, model and offered tools."""
 
@@ -88,7 +94,7 @@ class Store(Protocol):
         """
 
     async def delete_session(self, user: str, session_id: str) -> bool:
-        """Delete a session and its descendants."""
+        """Delete a session and its descendants, and their arguments in the audit record."""
 
     def hold(self, user: str, session_id: str) -> AbstractAsyncContextManager[None]:
         """Keep every other holder, in any process, waiting. A holder's death releases it."""
@@ -111,14 +117,20 @@ class Store(Protocol):
     ) -> list[ChatHit]:
         """Rank what was said in the main agents' sessions, except the one with the id `skip`."""
 
-    async def remember(self, user: str, key: str, text: str) -> None: ...
+    async def remember(self, user: str, key: str, text: str, *, project: str = "") -> None:
+        """Save a memory for one project, or with none for all."""
 
-    async def memories(self, user: str, *, key: str | None = None, limit: int = 10) -> list[Memory]:
-        """Return one key's memory, or the latest ones."""
+    async def memories(
+        self, user: str, *, key: str | None = None, limit: int = 10, project: str = ""
+    ) -> list[Memory]:
+        """Return one key's memory, or the latest ones: the project's, and those for all."""
 
-    async def search_memories(self, user: str, query: str, limit: int) -> list[Memory]: ...
+    async def search_memories(
+        self, user: str, query: str, limit: int, *, project: str = ""
+    ) -> list[Memory]: ...
 
-    async def forget(self, user: str, key: str) -> bool: ...
+    async def forget(self, user: str, key: str, *, project: str = "") -> bool:
+        """Delete the memory that was saved with exactly this `project`."""
 
     async def ping(self) -> None:
         """Raise `StoreError` unless the database answers."""

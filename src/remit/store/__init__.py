@@ -1,4 +1,4 @@
-"""Sessions and memories, in SQLite or PostgreSQL."""
+"""Sessions, memories and the audit record, in SQLite or PostgreSQL."""
 
 from pathlib import Path
 

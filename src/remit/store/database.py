@@ -64,6 +64,11 @@ async def finish[T](work: Awaitable[T]) -> T:
         raise
 
 
+def bounded(number: int, most: int = 2**31 - 1) -> int:
+    """SQLite reads a negative limit as none at all, and both databases refuse a huge one."""
+    return max(0, min(number, most))
+
+
 def lock_number(key: SessionKey) -> int:
     """Name a session with 62 bits, which fit a file offset and an advisory lock."""
     from hashlib import blake2b

@@ -24,6 +24,12 @@ def index(
     connection.executemany(sql, rows)
 
 
+def purge(connection: Connection, dialect: Dialect, table: str) -> None:
+    """FTS5 only marks a deleted row's words, and keeps them until it merges its segments."""
+    if dialect == "sqlite":
+        connection.execute(f"INSERT INTO {table}_terms ({table}_terms) VALUES ('optimize')")
+
+
 def best(
     connection: Connection,
     dialect: Dialect,

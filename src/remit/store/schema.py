@@ -4,8 +4,8 @@ from remit.core.store import StoreError
 from remit.store.database import Connection, Dialect
 
 _TYPES: dict[Dialect, dict[str, str]] = {
-    "sqlite": {"serial": "INTEGER PRIMARY KEY"},
-    "postgres": {"serial": "BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY"},
+    "sqlite": {"serial": "INTEGER PRIMARY KEY", "number": "INTEGER"},
+    "postgres": {"serial": "BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY", "number": "BIGINT"},
 }
 _MIGRATION_LOCK = -0x72656D6974
 
@@ -64,6 +64,59 @@ MIGRATIONS: list[list[str | dict[Dialect, list[str]]]] = [
         "CREATE INDEX remit_memories_by_time ON remit_memories (owner, updated)",
         _terms_table("remit_entries"),
         _terms_table("remit_memories"),
+    ],
+    [
+        """CREATE TABLE remit_audit (
+            number {number} PRIMARY KEY,
+            time DOUBLE PRECISION NOT NULL,
+            owner TEXT NOT NULL,
+            session_id TEXT NOT NULL,
+            kind TEXT NOT NULL,
+            front TEXT NOT NULL,
+            profile TEXT NOT NULL,
+            tool TEXT NOT NULL,
+            decision TEXT NOT NULL,
+            rule TEXT NOT NULL,
+            source TEXT NOT NULL,
+            approver TEXT NOT NULL,
+            call_id TEXT NOT NULL,
+            parent_id TEXT NOT NULL,
+            workspace TEXT NOT NULL,
+            reference TEXT NOT NULL,
+            digest TEXT NOT NULL,
+            salt TEXT,
+            arguments TEXT,
+            hash TEXT NOT NULL)""",
+        "CREATE INDEX remit_audit_by_session ON remit_audit (session_id)",
+        "CREATE INDEX remit_audit_by_parent ON remit_audit (parent_id) WHERE parent_id <> ''",
+        "CREATE TABLE remit_audit_head (number BIGINT NOT NULL, hash TEXT NOT NULL)",
+        "INSERT INTO remit_audit_head VALUES (0, '')",
+        {
+            # SQLite cannot change a table's constraints, so the table is made anew.
+            "sqlite": [
+                """CREATE TABLE remit_new_memories (
+                    number {serial},
+                    owner TEXT NOT NULL,
+                    key TEXT NOT NULL,
+                    updated DOUBLE PRECISION NOT NULL,
+                    text TEXT NOT NULL,
+                    project TEXT NOT NULL DEFAULT '',
+                    UNIQUE (owner, key, project))""",
+                "INSERT INTO remit_new_memories SELECT *, '' FROM remit_memories",
+                "DROP TRIGGER remit_memories_deleted",
+                "DROP TABLE remit_memories",
+                "ALTER TABLE remit_new_memories RENAME TO remit_memories",
+                "CREATE INDEX remit_memories_by_time ON remit_memories (owner, updated)",
+                _terms_table("remit_memories")["sqlite"][1],
+            ],
+            "postgres": [
+                """ALTER TABLE remit_memories ADD project TEXT NOT NULL DEFAULT '',
+                    DROP CONSTRAINT remit_memories_owner_key_key,
+                    ADD UNIQUE (owner, key, project)""",
+                # Each index is a page more for SQLite to write before a call can run.
+                "CREATE INDEX remit_audit_by_owner ON remit_audit (owner, number)",
+            ],
+        },
     ],
 ]
 _HAS_VERSION: dict[Dialect, str] = {

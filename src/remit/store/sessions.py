@@ -117,19 +117,23 @@ def latest(
     return list(map(_info, connection.execute(sql, (*values, limit, offset)).fetchall()))
 
 
-def delete(connection: Connection, key: SessionKey) -> bool:
+def delete(connection: Connection, dialect: Dialect, key: SessionKey) -> list[str]:
+    """Return the ids of the deleted sessions. One with no model has only children here."""
     owner = key[0]
     deleted = connection.execute(
         """DELETE FROM remit_sessions WHERE owner = ? AND id IN (
             WITH RECURSIVE family (id) AS (
-                SELECT id FROM remit_sessions WHERE owner = ? AND id = ?
+                SELECT CAST(? AS TEXT)
                 UNION
                 SELECT s.id FROM family f CROSS JOIN remit_sessions s
                 WHERE s.owner = ? AND s.parent_id = f.id)
-            SELECT id FROM family)""",
-        (owner, *key, owner),
-    )
-    return deleted.rowcount > 0
+            SELECT id FROM family)
+        RETURNING id, indexed""",
+        (*key, owner),
+    ).fetchall()
+    if any(indexed for _, indexed in deleted):
+        fulltext.purge(connection, dialect, "remit_entries")
+    return [session_id for session_id, _ in deleted]
 
 
 def append(connection: Connection, key: SessionKey, body: str) -> None:

@@ -3,13 +3,14 @@
 import asyncio
 from collections.abc import AsyncIterator, Hashable, Sequence
 from contextlib import asynccontextmanager
-from functools import partial
+from functools import cached_property, partial
 from weakref import WeakValueDictionary
 
+from remit.core.audit import AuditLog
 from remit.core.messages import Entry
 from remit.core.store import ChatHit, Memory, SessionInfo, StoreError
 from remit.store import memories, sessions
-from remit.store.database import Database, MissingRow, pauses
+from remit.store.database import Connection, Database, MissingRow, bounded, pauses
 from remit.store.encoding import pack, pack_entry
 
 # A history this short is read on the event loop.
@@ -17,16 +18,17 @@ _FEW_ENTRIES = 64
 _MAX_COUNT = 2**31 - 1
 
 
-def _count(number: int) -> int:
-    """SQLite reads a negative limit as none at all, and both databases refuse a huge one."""
-    return max(0, min(number, _MAX_COUNT))
-
-
 class SqlStore:
     def __init__(self, database: Database) -> None:
         self._database = database
         self._dialect = database.dialect
         self._queues: WeakValueDictionary[Hashable, asyncio.Lock] = WeakValueDictionary()
+
+    @cached_property
+    def audit(self) -> AuditLog:
+        from remit.store.audit import SqlAuditLog
+
+        return SqlAuditLog(self._database)
 
     async def save_session(self, session: SessionInfo) -> None:
         await self._database.run_brief(lambda c: sessions.save(c, session), size=1024)
@@ -45,14 +47,31 @@ class SqlStore:
         offset: int = 0,
         reader: Sequence[str] = (),
     ) -> list[SessionInfo]:
-        page = _count(limit), _count(offset)
+        page = bounded(limit), bounded(offset)
         return await self._database.run(
             lambda c: sessions.latest(c, pack(user), workspace, parent_id, reader, *page)
         )
 
     async def delete_session(self, user: str, session_id: str) -> bool:
-        key = pack(user), pack(session_id)
-        return await self._database.run(lambda c: sessions.delete(c, key))
+        from remit.store.audit import erase
+
+        owner, root, dialect = pack(user), pack(session_id), self._dialect
+
+        def delete(connection: Connection) -> bool:
+            with connection.transaction():
+                deleted = sessions.delete(connection, dialect, (owner, root))
+                return bool(erase(connection, dialect, owner, {root, *deleted}) + deleted)
+
+        await self.audit.flush()
+        found = await self._database.run(delete)
+        await self._empty_log()
+        return found
+
+    async def _empty_log(self) -> None:
+        """What was deleted should not linger in SQLite's log while a host keeps it open."""
+        if self._dialect == "sqlite":
+            sql = "PRAGMA wal_checkpoint(TRUNCATE)"
+            await self._database.run(lambda c: c.execute(sql).fetchall())
 
     @asynccontextmanager
     async def hold(self, user: str, session_id: str) -> AsyncIterator[None]:
@@ -77,7 +96,7 @@ class SqlStore:
             raise StoreError(f"Session {session_id} does not exist, or was deleted.") from None
 
     async def entries(self, user: str, session_id: str, start: int = 0) -> Sequence[Entry]:
-        key, start = (pack(user), pack(session_id)), _count(start)
+        key, start = (pack(user), pack(session_id)), bounded(start)
         found = await self._database.run_brief(
             lambda c: sessions.entries(c, key, start, _FEW_ENTRIES)
         )
@@ -106,27 +125,33 @@ class SqlStore:
                 await asyncio.sleep(0.003)
         return await run(
             lambda c: sessions.search(
-                c, self._dialect, owner, workspace, query, _count(limit), reader, skip
+                c, self._dialect, owner, workspace, query, bounded(limit), reader, skip
             )
         )
 
-    async def remember(self, user: str, key: str, text: str) -> None:
-        await self._database.run(
-            lambda c: memories.remember(c, self._dialect, pack(user), key, text)
-        )
+    async def remember(self, user: str, key: str, text: str, *, project: str = "") -> None:
+        scope = pack(user), pack(project)
+        await self._database.run(lambda c: memories.remember(c, self._dialect, scope, key, text))
 
-    async def memories(self, user: str, *, key: str | None = None, limit: int = 10) -> list[Memory]:
+    async def memories(
+        self, user: str, *, key: str | None = None, limit: int = 10, project: str = ""
+    ) -> list[Memory]:
+        scope = pack(user), pack(project)
+        return await self._database.run(lambda c: memories.recall(c, scope, key, bounded(limit)))
+
+    async def search_memories(
+        self, user: str, query: str, limit: int, *, project: str = ""
+    ) -> list[Memory]:
+        scope = pack(user), pack(project)
         return await self._database.run(
-            lambda c: memories.recall(c, pack(user), key, _count(limit))
+            lambda c: memories.search(c, self._dialect, scope, query, bounded(limit))
         )
 
-    async def search_memories(self, user: str, query: str, limit: int) -> list[Memory]:
-        return await self._database.run(
-            lambda c: memories.search(c, self._dialect, pack(user), query, _count(limit))
-        )
-
-    async def forget(self, user: str, key: str) -> bool:
-        return await self._database.run(lambda c: memories.forget(c, pack(user), key))
+    async def forget(self, user: str, key: str, *, project: str = "") -> bool:
+        scope = pack(user), pack(project)
+        found = await self._database.run(lambda c: memories.forget(c, self._dialect, scope, key))
+        await self._empty_log()
+        return found
 
     async def ping(self) -> None:
         await self._database.run_brief(

@@ -84,7 +84,7 @@ class _Line:
             connection.executescript(
                 f"""PRAGMA synchronous = {"OFF" if is_new else "NORMAL"}; PRAGMA journal_mode = WAL;
                 PRAGMA foreign_keys = ON; PRAGMA journal_size_limit = {2 * CHECKPOINT_BYTES};
-                PRAGMA wal_autocheckpoint = {self._checkpoint_pages}"""
+                PRAGMA secure_delete = ON; PRAGMA wal_autocheckpoint = {self._checkpoint_pages}"""
             )
             migrate(connection, "sqlite", str(self.path))
             # In WAL mode, NORMAL loses nothing when a process dies; a power cut may lose the end.

@@ -1,0 +1,1 @@
+"""Fold a session's events into the audit record."""
