@@ -50,12 +50,12 @@ class SessionAdapters:
         return self._children(session)
 
     def observers(self, session: Session) -> Sequence[Observer]:
-        from remit.checkpoints.changes import ChangeObserver
+        from remit.checkpoints.observer import CheckpointObserver
         from remit.protection.guard import Guard
         from remit.tools.files.seen import OwnChanges
 
         # The guard is the innermost, so that the others see only the changes that stay.
-        return [ChangeObserver(session), OwnChanges(), Guard(session, self._programs)]
+        return [CheckpointObserver(session), OwnChanges(), Guard(session, self._programs)]
 
     def _programs(self) -> list[int]:
         return list(getattr(self._sandbox, "programs", list)())
