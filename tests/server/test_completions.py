@@ -3,12 +3,13 @@
 import openai
 import pytest
 
-from remit import Image, ModelError
+from remit import Image, ModelError, Profile
 from remit.core.messages import AssistantMessage, Usage
 from remit.testing import call
 from tests.server.helpers import OWNER
 
 HELLO = [{"role": "user", "content": "Hello"}]
+WRITER = Profile("writer", tools=["save"])
 
 
 def connect(http, key=OWNER):
@@ -69,3 +70,47 @@ async def test_a_fault_after_a_write_is_not_sent_again(serve):
         with pytest.raises(openai.InternalServerError):
             await client.chat.completions.create(model="code", messages=HELLO)
     assert len(http.model.requests) == 2
+
+
+async def test_a_reply_that_was_cut_short_says_so(serve):
+    http = await serve([AssistantMessage("Half", cut_short=True)] * 2)
+    async with connect(http) as client:
+        create = client.chat.completions.create
+        whole = await create(model="chat", messages=HELLO)
+        chunks = [chunk async for chunk in await create(model="chat", messages=HELLO, stream=True)]
+    assert [each.choices[0].finish_reason for each in (whole, chunks[-1])] == ["length"] * 2
+
+
+async def test_a_resend_goes_on_from_where_the_first_attempt_stopped(serve, pause):
+    write = call("file_write", path="a", content="x")
+    http = await serve([write, pause, lambda request: request.results[0].text], [WRITER])
+    messages = [*HELLO, {"role": "assistant", "content": "Hi."}, *HELLO]
+    async with connect(http) as client:
+        done = await client.chat.completions.create(model="writer", messages=messages, timeout=2)
+    assert done.choices[0].message.content.startswith("Created a")
+    assert [len(request.history) for request in http.model.requests] == [3, 5, 5]
+    assert len((await http.get("/sessions")).json()) == 1
+
+
+async def test_only_a_resend_gets_an_answer_that_was_already_made(serve):
+    http = await serve(["One.", "Two.", "Three."], [WRITER])
+
+    async def ask(resends, **headers):
+        body = {"model": "writer", "messages": HELLO}
+        headers["x-stainless-retry-count"] = resends
+        answer = await http.post("/v1/chat/completions", json=body, headers=headers)
+        return answer.json()["choices"][0]["message"]["content"]
+
+    answers = [await ask(resends) for resends in "0101"]
+    assert answers == ["One.", "One.", "Two.", "Two."]
+    assert await ask("1", **{"Idempotency-Key": "another"}) == "Three."
+
+
+async def test_a_run_that_a_budget_stops_ends_for_length_and_says_why(serve):
+    http = await serve([call("file_list")] * 2, [Profile("brief", tools=["read"], max_turns=1)])
+    async with connect(http) as client:
+        whole = await client.chat.completions.create(model="brief", messages=HELLO)
+        chunks = await client.chat.completions.create(model="brief", messages=HELLO, stream=True)
+        *_, said, last = [chunk.choices[0] async for chunk in chunks]
+    assert (whole.choices[0].finish_reason, last.finish_reason) == ("length", "length")
+    assert "max_turns" in said.delta.content == whole.choices[0].message.content

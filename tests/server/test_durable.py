@@ -163,3 +163,18 @@ async def test_a_subagent_gets_no_schedule_tools(serve):
     assert "schedule_create" in events[0]["tools"]
     assert results(events)[-1].count("file_write agent_spawn") == 2
     assert not any("schedule_create" in each.tool_names for each in http.model.requests[1:3])
+
+
+async def test_deleting_a_session_cancels_its_runs(serve, pause):
+    http = await serve([pause, "Done."], [WRITER], durable=True, limits=Limits(workers=1))
+    running = await queue(http, message="Wait.")
+    await pause.reached.wait()
+    behind = await queue(http, message="Then.", session_id=running["session_id"])
+    unbegun, other = [await queue(http, message="Hi") for _ in range(2)]
+    path = f"/sessions/{running['session_id']}"
+    assert (await http.delete(path, headers=bearer(BOB))).status_code == 404
+    assert (await http.delete(f"/sessions/{unbegun['session_id']}")).status_code == 200
+    assert (await http.delete(path)).status_code == 200
+    ended = [(await finished(http, run))["status"] for run in (running, behind, unbegun, other)]
+    assert (ended, pause.cancelled.is_set()) == (["cancelled"] * 3 + ["done"], True)
+    assert [each["id"] for each in (await http.get("/sessions")).json()] == [other["session_id"]]

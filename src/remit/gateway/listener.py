@@ -8,7 +8,8 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractAsyncContextManager, contextmanager, suppress
 
 import uvicorn
-from starlette.types import ASGIApp
+from starlette.responses import JSONResponse
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from remit.core.errors import ConfigError
 
@@ -38,6 +39,27 @@ class _EmbeddedServer(uvicorn.Server):
         yield
 
 
+def _stoppable(app: ASGIApp) -> ASGIApp:
+    """uvicorn cancels the requests that outlast a stop, and would log each as a crash."""
+
+    async def stoppable(scope: Scope, receive: Receive, send: Send) -> None:
+        answering = False
+
+        async def noting(message: Message) -> None:
+            nonlocal answering
+            answering = True
+            await send(message)
+
+        try:
+            await app(scope, receive, noting)
+        except asyncio.CancelledError:
+            if not answering:
+                error = {"message": "The server is stopping.", "type": "service_unavailable"}
+                await JSONResponse({"error": error}, 503)(scope, receive, send)
+
+    return stoppable
+
+
 async def serve_http(
     app: ASGIApp,
     lifespan: AbstractAsyncContextManager[object],
@@ -50,7 +72,7 @@ async def serve_http(
         wanted = _DESCRIPTORS if hard == resource.RLIM_INFINITY else min(_DESCRIPTORS, hard)
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
     config = uvicorn.Config(
-        app,
+        _stoppable(app),
         lifespan="off",
         ws="none",
         log_config=None,

@@ -2,22 +2,19 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import AsyncExitStack
 
-import msgspec
 from starlette.requests import Request
 
 from remit.context.extensions import RequestContext
 from remit.core.calling import call_off_loop
 from remit.core.errors import RemitError
 from remit.core.events import Event, Receipt, Result
-from remit.core.store import SessionInfo
 from remit.core.tokens import spec_tokens
 from remit.profiles.profile import Profile
 from remit.server.access import User
 from remit.server.errors import HttpError, describe
 from remit.server.live import Key
-from remit.server.routing import USER, Endpoint, Page
+from remit.server.routing import USER, Endpoint
 from remit.server.run import HostedRun, encode
 from remit.server.runner import Runner, RunRequest
 from remit.server.served import Offer
@@ -26,8 +23,6 @@ from remit.server.shapes import (
     ChatRequest,
     Done,
     ProfileView,
-    SessionSummary,
-    SessionView,
     StreamRequest,
     ToolCost,
 )
@@ -50,9 +45,6 @@ class Api:
             Endpoint("POST", "/chat", self.chat, Result, ChatRequest),
             Endpoint("POST", "/stream", self.stream, Event, StreamRequest),
             Endpoint("GET", "/profiles", self.profiles, list[ProfileView]),
-            Endpoint("GET", "/sessions", self.sessions, list[SessionSummary], Page),
-            Endpoint("GET", "/sessions/{session_id}", self.session, SessionView),
-            Endpoint("DELETE", "/sessions/{session_id}", self.delete_session, Done),
             Endpoint("POST", "/sessions/{session_id}/answer", self.answer, Done, AnswerRequest),
             Endpoint("POST", "/sessions/{session_id}/cancel", self.cancel, Done),
             Endpoint("GET", "/health", self.health, Done, public=True),
@@ -118,46 +110,6 @@ class Api:
             tools=[ToolCost(tool.id, tool.name, sorted(tool.effects), n) for tool, n in tools],
             tokens=sum(costs),
             removed={key: f"{why.reason} ({why.rule})" for key, why in grant.removed.items()},
-        )
-
-    async def sessions(self, request: Request, page: Page) -> list[SessionSummary]:
-        """List the user's sessions, the last changed first."""
-        user = request[USER]
-        found = await self._app.store.sessions(
-            user.name, workspace=self._runner.scope(user), limit=page.limit, offset=page.offset
-        )
-        return list(map(self._summary, found))
-
-    async def session(self, request: Request, session_id: str) -> SessionView:
-        """Read a session's messages, and list its subagents' sessions."""
-        user, store = request[USER], self._app.store
-        summary = self._summary(await self._runner.session(user, session_id))
-        children = await store.sessions(user.name, parent_id=session_id, limit=10_000)
-        return SessionView(
-            **msgspec.structs.asdict(summary),
-            entries=list(await store.entries(user.name, session_id)),
-            children=[self._summary(child) for child in sorted(children, key=lambda c: c.created)],
-        )
-
-    async def delete_session(self, request: Request, session_id: str) -> Done:
-        """Delete a session and its subagents' sessions."""
-        user, store = request[USER], self._app.store
-        await self._runner.session(user, session_id)
-        async with AsyncExitStack() as stack:
-            try:
-                async with asyncio.timeout(1):
-                    await stack.enter_async_context(store.hold(user.name, session_id))
-            except TimeoutError:
-                raise HttpError(409, "The session is running. Cancel it first.") from None
-            await store.delete_session(user.name, session_id)
-        self._runner.live.drop((user.name, session_id))
-        return Done()
-
-    def _summary(self, stored: SessionInfo) -> SessionSummary:
-        profile = self._app.served.name_of(stored.profile) or stored.profile
-        times = stored.created, stored.updated
-        return SessionSummary(
-            stored.id, profile, stored.model, stored.title, stored.parent_id, *times
         )
 
     async def health(self, request: Request) -> Done:

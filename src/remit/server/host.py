@@ -32,6 +32,7 @@ from remit.server.page import page
 from remit.server.routing import openapi
 from remit.server.runner import Runner
 from remit.server.served import Given
+from remit.server.sessions import Sessions
 from remit.store import sqlite_path
 
 type Place = str | os.PathLike[str]
@@ -104,6 +105,7 @@ class Host:
             self._endpoints += durable_endpoints(self._queue)
             app.given += (added := schedule_tools(self._queue))
             app.extensions.add(added)
+        self._endpoints += Sessions(self._runner, self._queue).endpoints()
         self._life = Lazy(self._open)
         self._asgi = self._assemble(access, limits, origins)
 
@@ -149,6 +151,8 @@ class Host:
                 stack.callback(listening.cancel)
             if self._queue:
                 await stack.enter_async_context(self._queue.running())
+            # Requests get their answers first, since DBOS can be slow to stop.
+            stack.push_async_callback(self._runner.cancel_all)
             async with self._mcp.gateway.available():
                 yield
 

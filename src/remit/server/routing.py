@@ -25,7 +25,7 @@ class Page(Struct):
 
 
 class Endpoint(Struct, frozen=True):
-    """The handler takes the request, then the body or the page, then the path's parameters."""
+    """The handler takes the request, then the body or the query, then the path's parameters."""
 
     method: str
     path: str
@@ -46,15 +46,15 @@ class Endpoint(Struct, frozen=True):
 
     async def _read(self, request: Request) -> Any:
         try:
-            if self.takes is Page:
-                return msgspec.convert(dict(request.query_params), Page, strict=False)
+            if self.method == "GET":
+                return msgspec.convert(dict(request.query_params), self.takes, strict=False)
             return msgspec.json.decode(await request.body(), type=self.takes)
         except (ValueError, msgspec.DecodeError, RecursionError) as error:
             raise HttpError(400, f"The request is not valid: {error}") from None
 
 
 def openapi(endpoints: Sequence[Endpoint], root: str) -> dict[str, Any]:
-    kinds = list({Failure, Page, *(k for e in endpoints for k in (e.gives, e.takes) if k)})
+    kinds = list({Failure, *(k for e in endpoints for k in (e.gives, e.takes) if k)})
     refs, parts = msgspec.json.schema_components(kinds, ref_template="#/components/schemas/{name}")
     schemas = dict(zip(kinds, refs, strict=True))
 
@@ -80,8 +80,8 @@ def openapi(endpoints: Sequence[Endpoint], root: str) -> dict[str, Any]:
                 "default": {"description": "An error", **content(Failure)},
             },
         }
-        if each.takes is Page:
-            fields = parts["Page"]["properties"].items()
+        if each.takes and each.method == "GET":
+            fields = parts[each.takes.__name__]["properties"].items()
             parameters += [{"name": name, "in": "query", "schema": kind} for name, kind in fields]
         elif each.takes:
             operation["requestBody"] = {"required": True, **content(each.takes)}

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from remit.app.stored import begin
 from remit.context.extensions import RequestContext
-from remit.core.events import Result
+from remit.core.events import Result, Stop, TextDelta
 from remit.core.messages import Image, Message
 from remit.core.protocols import Model
 from remit.core.store import SessionInfo
@@ -17,6 +17,7 @@ from remit.engine.session import Session, user_message
 from remit.policy.grant import Grant, Removal
 from remit.policy.granting import within
 from remit.server.access import User
+from remit.server.attempts import count_stored, final_answer
 from remit.server.errors import HttpError
 from remit.server.hosted import HostedApp
 from remit.server.limits import Limits, Slots
@@ -39,6 +40,8 @@ class RunRequest(Struct, frozen=True, kw_only=True):
     # From a client that keeps the conversation itself.
     earlier: Sequence[Message] = ()
     instructions: str = ""
+    # An earlier attempt at this same request may have stored some or all of its work.
+    resent: bool = False
     # A scheduled run gets nothing that its creator lacked.
     within: Grant | None = None
 
@@ -140,9 +143,18 @@ class Runner:
                 session.listener = run.emit
                 session.asker = run.ask if interactive else None
                 session.approver = self.app.approver_of(run.user, run.ask if interactive else None)
-                for message in wanted.earlier:
-                    await session.loop.history.add(message)
-                return await session.send(wanted.message, wanted.images)
+                return await self._send(session, wanted)
+
+    async def _send(self, session: Session, wanted: RunRequest) -> Result:
+        stored = await self.app.store.entries(session.user, session.id) if wanted.resent else []
+        own = stored[len(wanted.earlier) :]
+        if (answer := final_answer(own)) is not None:
+            session.listener(TextDelta(answer))
+            stop: Stop = "output_limit" if getattr(own[-1], "cut_short", False) else "answer"
+            return Result(answer, session.id, count_stored(own).receipt, stop=stop)
+        for message in wanted.earlier[len(stored) :]:
+            await session.loop.history.add(message)
+        return await session.send(None if own else wanted.message, wanted.images)
 
     def _forget(self, run: HostedRun) -> None:
         key = run.user, run.session_id
@@ -153,6 +165,9 @@ class Runner:
             # Its client may have left, and then nobody else would look.
             run.task.exception()
 
+    def is_running(self, key: Key) -> bool:
+        return key in self._runs
+
     def signal(self, key: Key, asked_id: str | None, answer: bool | str | None) -> bool:
         """Answer a question, or with no id cancel. Tell whether a run here took it."""
         runs = self._runs.get(key, [])
@@ -162,9 +177,12 @@ class Runner:
             run.cancel()
         return bool(runs)
 
-    async def aclose(self) -> None:
+    async def cancel_all(self) -> None:
         runs = [run for runs in self._runs.values() for run in runs]
         for run in runs:
             run.cancel()
         await asyncio.gather(*(run.task for run in runs), return_exceptions=True)
+
+    async def aclose(self) -> None:
+        await self.cancel_all()
         await self.live.aclose()

@@ -86,10 +86,24 @@ class SessionSummary(Struct):
     parent_id: str | None
     created: float
     updated: float
+    # In a search, the words around the best match.
+    excerpt: str
+
+
+class StoredRun(Struct):
+    """The entries from `start` up to `end`. The receipt is theirs, so it has no subagent's work."""
+
+    start: int
+    end: int
+    receipt: Receipt
 
 
 class SessionView(SessionSummary):
+    # The position of the first of `entries`.
+    start: int
     entries: list[Entry]
+    # Those that end among `entries`.
+    runs: list[StoredRun]
     children: list[SessionSummary]
 
 

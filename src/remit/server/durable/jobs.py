@@ -13,13 +13,14 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from remit.core.errors import ConfigError
-from remit.core.events import Event, FilesChanged, Refused, ToolFinished, TurnFinished
-from remit.core.messages import AssistantMessage, Entry, ToolMessage, UserMessage
+from remit.core.events import Event
+from remit.core.messages import Entry, UserMessage
 from remit.core.receipts import ReceiptCounter
 from remit.core.store import StoreError
 from remit.engine.session import Session
 from remit.policy.grant import Grant
 from remit.server.access import Access
+from remit.server.attempts import count_stored, final_answer
 from remit.server.runner import Runner, RunRequest
 from remit.server.shapes import ChatRequest, Outcome
 
@@ -69,9 +70,8 @@ async def attempt(
             raise ConfigError("The run was interrupted, and its session has since been deleted.")
         entries = await store.entries(user.name, session_id)
         own, overtaken = _own_entries(entries[progress.start :] if begun else [], job)
-        last = own[-1] if own else None
-        if isinstance(last, AssistantMessage) and not (last.calls or last.stopped):
-            return _done(last.text, _count_earlier(own, progress), own)
+        if (answer := final_answer(own)) is not None:
+            return _done(answer, count_stored(own, progress.files_changed), own)
         wanted = RunRequest.of(user, job.request, session_id)
         must_exist = wanted.must_exist or bool(entries)
         wanted = replace(wanted, profile=job.profile, within=job.within, must_exist=must_exist)
@@ -83,7 +83,8 @@ async def attempt(
                 progress.start = len(entries) + len(added)
                 await checkpoint.save(progress)
                 prompt = _AGAIN + wanted.message if own else wanted.message
-            counter = _count_earlier([*own, *added] if prompt is None else own, progress)
+            earlier = [*own, *added] if prompt is None else own
+            counter = count_stored(earlier, progress.files_changed)
             async with _counting(session, counter, progress, checkpoint.save):
                 result = await session.send(prompt, wanted.images)
     return _done(result.text, counter, own)
@@ -125,21 +126,6 @@ def _own_entries(entries: Sequence[Entry], job: Job) -> tuple[Sequence[Entry], b
     later = (at for at, entry in enumerate(entries) if at and isinstance(entry, UserMessage))
     end = next(later, len(entries))
     return entries[:end], end < len(entries)
-
-
-def _count_earlier(earlier: Sequence[Entry], progress: Progress) -> ReceiptCounter:
-    """Count earlier attempts' work, from the events that their stored messages stand for."""
-    counter = ReceiptCounter()
-    counter.count(FilesChanged(progress.files_changed))
-    for entry in earlier:
-        if isinstance(entry, AssistantMessage) and not entry.stopped:
-            counter.count(TurnFinished(entry.usage))
-        elif isinstance(entry, ToolMessage):
-            rule = entry.refused_by
-            refusal = Refused(entry.name, entry.text, rule, "") if rule else None
-            outcome = entry.content, None, entry.is_error, refusal
-            counter.count(ToolFinished(entry.call_id, entry.name, *outcome, tool=entry.tool))
-    return counter
 
 
 def _done(text: str, counter: ReceiptCounter, earlier: Sequence[Entry]) -> Outcome:

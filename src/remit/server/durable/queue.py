@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from remit.core.calling import call_off_loop
-from remit.server.access import Access
+from remit.server.access import Access, User
 from remit.server.hosted import user_key
 from remit.server.lazy import Lazy
 from remit.server.runner import Runner
@@ -31,10 +31,16 @@ class Queue:
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         async with self._worker.available():
-            # Another replica, or an earlier start, may have queued something.
-            if self._file is None or self._file.exists():
+            if self._may_have_runs():
                 await self._worker.get()
             yield
+
+    def _may_have_runs(self) -> bool:
+        """Another replica, or an earlier start, may have queued something."""
+        return self._file is None or self._file.exists()
+
+    async def cancel_on(self, user: User, session_id: str) -> bool:
+        return self._may_have_runs() and await (await self.runs()).cancel_on(user, session_id)
 
     @asynccontextmanager
     async def _work(self) -> AsyncIterator[Worker]:
@@ -44,13 +50,13 @@ class Queue:
             yield worker
 
     async def runs(self) -> Runs:
-        await self._worker.get()
+        worker = await self._worker.get()
         from remit.server.durable.runs import Runs
 
-        return Runs(self._runner)
+        return Runs(self._runner, worker.client)
 
     async def schedules(self) -> Schedules:
         worker = await self._worker.get()
         from remit.server.durable.schedules import Schedules
 
-        return Schedules(worker, self._runner.limits)
+        return Schedules(worker.client, self._runner.limits)

@@ -4,7 +4,7 @@ import secrets
 from typing import Any
 
 import msgspec
-from dbos import DBOS, WorkflowStatus
+from dbos import DBOS, DBOSClient, WorkflowStatus
 
 from remit.server.access import User
 from remit.server.durable.jobs import Job
@@ -25,16 +25,17 @@ def _prefixes(user: User) -> tuple[str, str]:
 
 
 class Runs:
-    def __init__(self, runner: Runner) -> None:
+    def __init__(self, runner: Runner, client: DBOSClient) -> None:
+        self._client = client
         self._runner = runner
 
     async def add(self, user: User, body: ChatRequest, repeat_key: str) -> RunView:
         """Requests with one `repeat_key` make one run."""
         name = user_key(repeat_key) if repeat_key else secrets.token_hex(10)
         run_id = _prefixes(user)[0] + name
-        if not (repeat_key and await ask_dbos(DBOS.get_workflow_status, run_id)):
+        if not (repeat_key and await self._list(user, workflow_ids=[run_id])):
             await self._enqueue(user, body, run_id)
-        run = await ask_dbos(DBOS.get_workflow_status, run_id)
+        [run] = await self._list(user, workflow_ids=[run_id])
         if _job(run).request != body:
             message = f"That Idempotency-Key belongs to {run_id}, which has another body."
             raise HttpError(422, message)
@@ -44,7 +45,7 @@ class Runs:
         offer, _ = await self._runner.check(RunRequest.of(user, body))
         job = msgspec.json.encode(Job(user.name, offer.profile.name, body)).decode()
         most = self._runner.limits.queued_a_user
-        if await _list(user, status="ENQUEUED", offset=most - 1, limit=1):
+        if await self._list(user, status="ENQUEUED", offset=most - 1, limit=1):
             raise too_many(f"The limit is {most:,} queued runs for each user.", 10)
         options = {
             "workflow_id": run_id,
@@ -52,30 +53,35 @@ class Runs:
             "queue_name": QUEUE,
             "app_version": VERSION,
         }
-        await ask_dbos(DBOS.enqueue_workflow_with_options, options, None, job)
+        await ask_dbos(self._client.enqueue, options, None, job)
         DBOS.wake_queue(QUEUE)
 
     async def latest(self, user: User, limit: int, offset: int) -> list[RunView]:
-        return list(map(_view, await _list(user, limit=limit, offset=offset, sort_desc=True)))
+        found = await self._list(user, limit=limit, offset=offset, sort_desc=True)
+        return list(map(_view, found))
 
     async def find(self, user: User, run_id: str) -> RunView:
-        own = run_id.isprintable() and run_id.startswith(_prefixes(user))
-        if not (status := own and await ask_dbos(DBOS.get_workflow_status, run_id)):
+        if not (found := run_id.isprintable() and await self._list(user, workflow_ids=[run_id])):
             raise HttpError(404, f"There is no run '{run_id[:100]}'.")
-        return _view(status)
+        return _view(found[0])
 
     async def cancel(self, user: User, run_id: str) -> RunView:
         if (await self.find(user, run_id)).status in _UNFINISHED.values():
-            await ask_dbos(DBOS.cancel_workflow, run_id)
+            await ask_dbos(self._client.cancel_workflow, run_id)
         return await self.find(user, run_id)
 
+    async def cancel_on(self, user: User, session_id: str) -> bool:
+        """Cancel a session's unfinished runs, and tell whether it had any."""
+        unfinished = map(_view, await self._list(user, status=list(_UNFINISHED)))
+        if ids := [run.id for run in unfinished if run.session_id == session_id]:
+            await ask_dbos(self._client.cancel_workflows, ids)
+        return bool(ids)
 
-async def _list(user: User, **filters: Any) -> list[WorkflowStatus]:
-    prefixes = list(_prefixes(user))
-    found: list[WorkflowStatus] = await ask_dbos(
-        DBOS.list_workflows, workflow_id_prefix=prefixes, **filters
-    )
-    return found
+    async def _list(self, user: User, **filters: Any) -> list[WorkflowStatus]:
+        found: list[WorkflowStatus] = await ask_dbos(
+            self._client.list_workflows, workflow_id_prefix=list(_prefixes(user)), **filters
+        )
+        return found
 
 
 def _job(run: WorkflowStatus) -> Job:

@@ -1,4 +1,4 @@
-"""Cron schedules on DBOS. A schedule keeps its creator's grant."""
+"""Cron schedules on self._client. A schedule keeps its creator's grant."""
 
 import itertools
 import re
@@ -9,12 +9,12 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 import msgspec
 from croniter import CroniterBadDateError, croniter
-from dbos import DBOS
+from dbos import DBOSClient
 
 from remit.core.errors import ToolError
 from remit.policy.grant import Grant
 from remit.server.durable.jobs import Job
-from remit.server.durable.worker import QUEUE, Worker, ask_dbos
+from remit.server.durable.worker import QUEUE, WORKFLOW, ask_dbos
 from remit.server.errors import HttpError
 from remit.server.hosted import user_key
 from remit.server.limits import Limits
@@ -24,12 +24,14 @@ MAX_PROMPT = 20_000
 
 
 class Schedules:
-    def __init__(self, worker: Worker, limits: Limits) -> None:
-        self._worker = worker
+    def __init__(self, client: DBOSClient, limits: Limits) -> None:
+        self._client = client
         self._limits = limits
 
     async def of(self, user: str) -> list[ScheduleView]:
-        found = await ask_dbos(DBOS.list_schedules, schedule_name_prefix=f"{user_key(user)}-")
+        found = await ask_dbos(
+            self._client.list_schedules, schedule_name_prefix=f"{user_key(user)}-"
+        )
         return list(map(_view, found))
 
     async def create(
@@ -50,9 +52,9 @@ class Schedules:
         job = Job(user, grant.profile, ChatRequest(prompt), grant)
         schedule_id = secrets.token_hex(4)
         await ask_dbos(
-            DBOS.create_schedule,
+            self._client.create_schedule,
             schedule_name=f"{user_key(user)}-{schedule_id}",
-            workflow_fn=self._worker.workflow,
+            workflow_name=WORKFLOW,
             schedule=cron,
             context=msgspec.json.encode(job).decode(),
             cron_timezone=timezone,
@@ -63,7 +65,7 @@ class Schedules:
     async def delete(self, user: str, schedule_id: str) -> None:
         if schedule_id not in [each.id for each in await self.of(user)]:
             raise HttpError(404, f"There is no schedule '{schedule_id[:100]}'.")
-        await ask_dbos(DBOS.delete_schedule, f"{user_key(user)}-{schedule_id}")
+        await ask_dbos(self._client.delete_schedule, f"{user_key(user)}-{schedule_id}")
 
 
 def _view(schedule: dict[str, Any]) -> ScheduleView:

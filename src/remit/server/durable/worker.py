@@ -7,14 +7,14 @@ import asyncio
 import contextvars
 import secrets
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
 import msgspec
-from dbos import DBOS, DBOSPortableJSONSerializer, WorkflowStatus
+from dbos import DBOS, DBOSClient, DBOSPortableJSONSerializer, WorkflowStatus
 from sqlalchemy.exc import SQLAlchemyError
 
 from remit.core.calling import call_off_loop
@@ -31,6 +31,8 @@ WORKFLOW = "remit.run"
 # Change it only with the workflow's steps, since DBOS gives a run to workers of its version alone.
 VERSION = "1"
 SWEEP_SECONDS = 2
+# A restart of PostgreSQL ends every hold, and living workers need this long to take theirs again.
+SILENT_SECONDS = 5
 PRUNE_SECONDS = 3600
 _PRUNED_AT_ONCE = 500
 # No user's name has a control character.
@@ -46,16 +48,9 @@ async def ask_dbos(function: Callable[..., Any], *args: Any, **kwargs: Any) -> A
         raise StoreError(f"Cannot use the queue's database: {reason}") from None
 
 
-async def _outlines(**filters: Any) -> list[WorkflowStatus]:
-    found: list[WorkflowStatus] = await ask_dbos(
-        DBOS.list_workflows, name=WORKFLOW, load_input=False, load_output=False, **filters
-    )
-    return found
-
-
 class Worker:
-    # Takes the time at which it is due, which only a schedule gives, and a `Job` as JSON.
-    workflow: Callable[[Any, str], Awaitable[Any]]
+    # While the database is down, this raises where `DBOS` would wait.
+    client: DBOSClient
 
     def __init__(self, runner: Runner, access: Access, file: Path | None) -> None:
         """The queue is in `file`, or else in the store's PostgreSQL database."""
@@ -64,6 +59,8 @@ class Worker:
         self._file = file
         self._id = secrets.token_hex(8)
         self._attempts: set[asyncio.Task[Any]] = set()
+        # When each worker that seems dead was first missed.
+        self._missed: dict[str, float] = {}
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -74,13 +71,14 @@ class Worker:
             await call_off_loop(self._configure, asyncio.get_running_loop())
             stack.push_async_callback(self._stop)
             await ask_dbos(self._launch)
+            stack.push_async_callback(call_off_loop, self.client.destroy)
             for chore in map(asyncio.create_task, (self._sweep(alive), self._prune())):
                 stack.push_async_callback(asyncio.wait, [chore])
                 stack.callback(chore.cancel)
             yield
 
     def _configure(self, loop: asyncio.AbstractEventLoop) -> None:
-        DBOS(
+        self._dbos = DBOS(
             config={
                 "name": "remit",
                 "system_database_url": self._address(),
@@ -105,11 +103,10 @@ class Worker:
             started = contextvars.Context().run(asyncio.run_coroutine_threadsafe, work, loop)
             return msgspec.to_builtins(await asyncio.wrap_future(started))
 
+        # `due` is the time at which a schedule started it, and `job` is a `Job` as JSON.
         @DBOS.workflow(name=WORKFLOW, max_recovery_attempts=20)
         async def workflow(due: Any, job: str) -> Any:
             return await step(job, DBOS.workflow_id or "")
-
-        self.workflow = workflow
 
     def _address(self) -> str:
         if self._file is None:
@@ -122,9 +119,29 @@ class Worker:
         DBOS.launch()
         workers = self._runner.limits.workers
         DBOS.register_queue(QUEUE, worker_concurrency=workers, polling_interval_sec=0.25)
+        self.client = DBOSClient(
+            system_database_url=self._address(),
+            serializer=DBOSPortableJSONSerializer(),
+            application_name="remit",
+            retry_connection_errors=False,
+        )
+
+    async def _outlines(self, **filters: Any) -> list[WorkflowStatus]:
+        found: list[WorkflowStatus] = await ask_dbos(
+            self.client.list_workflows,
+            load_input=False,
+            load_output=False,
+            name=WORKFLOW,
+            **filters,
+        )
+        return found
 
     async def _stop(self) -> None:
         """Unfinished runs stay pending, for the next worker."""
+        # DBOS's threads wait without end for a database that is down, and would keep the process
+        # alive. It has no public way to end that.
+        if database := self._dbos._sys_db_field:
+            database._retry_connection_errors = False
         await call_off_loop(DBOS.destroy, destroy_registry=True)
         await asyncio.gather(*self._attempts, return_exceptions=True)
 
@@ -145,18 +162,26 @@ class Worker:
             checkpoint = Checkpoint(load, save)
             return await attempt(self._runner, self._access, decoded, run_id, checkpoint)
         except StoreError:
+            # An outage costs one of the step's attempts, however long it lasts.
+            await self._until_store_answers()
             raise
         except Exception as error:
             result = error.result if isinstance(error, RemitError) else None
             return Outcome("failed", "", result.receipt if result else None, describe(error))
+
+    async def _until_store_answers(self) -> None:
+        while True:
+            with suppress(StoreError):
+                return await self._runner.app.store.ping()
+            await asyncio.sleep(1)
 
     async def _prune(self) -> None:
         kept = self._runner.limits.finished_run_days * 86_400
         while True:
             try:
                 before = datetime.fromtimestamp(max(time.time() - kept, 0), UTC).isoformat()
-                while old := await _outlines(completed_before=before, limit=_PRUNED_AT_ONCE):
-                    await ask_dbos(DBOS.delete_workflows, [run.workflow_id for run in old])
+                while old := await self._outlines(completed_before=before, limit=_PRUNED_AT_ONCE):
+                    await ask_dbos(self.client.delete_workflows, [run.workflow_id for run in old])
             except Exception as error:
                 logger.warning("Cannot delete old runs: %s", error)
             await asyncio.sleep(PRUNE_SECONDS)
@@ -169,13 +194,14 @@ class Worker:
         turn = 0
         while True:
             try:
-                await self._recover()
                 async with AsyncExitStack() as fresh:
                     await fresh.enter_async_context(self._pulse(self._id, 1 - turn))
                     turn = 1 - turn
                     await alive.aclose()
                     alive.push_async_exit(fresh.pop_all())
+                await self._recover()
             except Exception as error:
+                self._missed.clear()
                 logger.warning("Cannot look for the runs of dead workers: %s", error)
             await asyncio.sleep(SWEEP_SECONDS)
 
@@ -183,9 +209,12 @@ class Worker:
         return self._runner.app.store.hold(_WORKERS, f"{worker}/{turn}")
 
     async def _recover(self) -> None:
-        pending = await _outlines(status="PENDING")
-        for worker in {run.executor_id for run in pending} - {self._id}:
-            if worker and await self._is_dead(worker):
+        pending = await self._outlines(status="PENDING")
+        others = {run.executor_id for run in pending if run.executor_id} - {self._id}
+        now = time.monotonic()
+        self._missed = {w: self._missed.get(w, now) for w in others if await self._is_dead(w)}
+        for worker, since in self._missed.items():
+            if self._file or now - since >= SILENT_SECONDS:
                 await ask_dbos(DBOS.recover_workflows, [worker])
 
     async def _is_dead(self, worker: str) -> bool:
