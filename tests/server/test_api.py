@@ -77,6 +77,7 @@ async def test_bad_requests_name_their_cause_and_leave_no_session(serve, workspa
         (b"{", 400, "not valid"),
         (b'{"message": "\xff"}', 400, "not valid"),
         ({"message": " "}, 400, "empty"),
+        ({"message": "", "retry": True}, 400, "retry"),
         ({"message": "Hi", "user": "bob"}, 400, "`user`"),
         ({"message": "Hi", "images": [{"data": "?"}]}, 400, "images[0].data"),
         ({"message": "Hi", "profile": "explorr"}, 404, "'explorer'"),
@@ -152,9 +153,11 @@ async def test_questions_subagents_approvals_and_standing_approvals(serve, works
     assert resumed.status_code == 409
 
 
-async def test_an_unanswered_approval_is_a_no(serve, workspace):
+async def test_an_unanswered_approval_expires(serve, workspace):
     http = await serve([WRITE, "No.", WRITE, "No."], [CAREFUL], limits=Limits(answer_seconds=0.01))
-    assert "Refused" in results(await stream(http, message="Write."))[0]
+    events = await stream(http, message="Write.")
+    assert "the request expired" in results(events)[0]
+    assert [event["expired"] for event in events if event["type"] == "answer"] == [True]
     assert (await http.post("/chat", json={"message": "Write."})).json()["receipt"]["refusals"]
     assert not (workspace / "made.txt").exists()
 
@@ -176,6 +179,19 @@ async def test_a_client_that_leaves_cancels_its_run(serve, pause):
     async with http.stream("POST", "/stream", json={"message": "Go."}):
         await pause.reached.wait()
     await asyncio.wait_for(pause.cancelled.wait(), 30)
+
+
+async def test_a_detached_run_outlives_its_request_and_only_its_user_joins_it(serve, pause):
+    http = await serve([pause], [CAREFUL])
+    async with http.stream("POST", "/stream", json={"message": "Go.", "detach": True}) as response:
+        joined = await anext(events_of(response))
+    path = f"/sessions/{joined['session_id']}/events"
+    assert (await http.get(path, headers=bearer(ALICE))).status_code == 404
+    async with http.stream("GET", path) as one, http.stream("GET", path) as two:
+        pause.release.set()
+        first, second = [[event async for event in events_of(each)] for each in (one, two)]
+    assert (first, first[0], first[-1]["text"]) == (second, joined, "Released.")
+    assert (await http.get(path)).status_code == 204
 
 
 @pytest.mark.parametrize("route", ["/chat", "/v1/chat/completions"])

@@ -79,6 +79,19 @@ async def signal_each_other(one, two):
             assert (result["status"], result["text"]) == expected
 
 
+async def join_each_others_runs(one, two):
+    async with one.stream("POST", "/stream", json={"message": "Ask.", "detach": True}) as response:
+        path = f"/sessions/{(await anext(events_of(response)))['session_id']}"
+    async with two.stream("GET", f"{path}/events") as response:
+        events = events_of(response)
+        assert (await anext(events))["message"] == "Ask."
+        asked = (await next_of(events, "question"))["id"]
+        await two.post(f"{path}/answer", json={"id": asked, "answer": "é" * 9000})
+        assert (await next_of(events, "settled"))["answer"] == "é" * 9000
+        assert (await next_of(events, "result"))["text"] == "9000 characters"
+    assert (await two.get(f"{path}/events")).status_code == 204
+
+
 async def test_replicas_share_sessions_and_finish_a_killed_workers_runs(replicas, workspace):
     doomed, survivor, postgres = replicas
     ledger = write(workspace / "ledger", "")
@@ -89,6 +102,7 @@ async def test_replicas_share_sessions_and_finish_a_killed_workers_runs(replicas
     async with client(doomed.url) as one, client(survivor.url) as two:
         await share_a_session(one, two)
         await signal_each_other(one, two)
+        await join_each_others_runs(one, two)
         posts = [one.post("/runs", json={"message": f"job{number}"}) for number in range(50)]
         runs = [answer.json() for answer in await asyncio.gather(*posts)]
         await until(caught_in_a_write)

@@ -1,50 +1,43 @@
-"""Remit's own routes: runs, answers, profiles and sessions."""
+"""The routes that start, join, answer and cancel runs, and the probes."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator
+from contextlib import suppress
+from typing import TYPE_CHECKING
 
+from msgspec.structs import replace
 from starlette.requests import Request
+from starlette.responses import Response
 
-from remit.context.extensions import RequestContext
-from remit.core.calling import call_off_loop
-from remit.core.errors import RemitError
-from remit.core.events import Event, Receipt, Result
-from remit.core.tokens import spec_tokens
-from remit.profiles.profile import Profile
+from remit.core.events import Result
+from remit.core.messages import Image, UserMessage
+from remit.core.store import StoreError
 from remit.server.access import User
-from remit.server.errors import HttpError, describe
+from remit.server.errors import HttpError
 from remit.server.live import Key
 from remit.server.routing import USER, Endpoint
-from remit.server.run import HostedRun, encode
+from remit.server.run import HEARTBEAT_SECONDS, Batch, HostedRun, encode
 from remit.server.runner import Runner, RunRequest
-from remit.server.served import Offer
-from remit.server.shapes import (
-    AnswerRequest,
-    ChatRequest,
-    Done,
-    ProfileView,
-    StreamRequest,
-    ToolCost,
-)
-from remit.server.streaming import HEARTBEAT, EventStream, attended, frame
+from remit.server.shapes import AnswerRequest, ChatRequest, Done, Streamed, StreamRequest
+from remit.server.streaming import HEARTBEAT, EventStream, attended, frame, unattended
 
-type Forward = Callable[[Key, str | None, bool | str | None], Awaitable[bool]]
-_RULES = ("read_only", "no_network", "confirm_writes", "unconfined")
+if TYPE_CHECKING:
+    from remit.server.relay import Relay
 
 
 class Api:
-    """`forward` takes a signal to the other replicas, if there can be any."""
+    """`relay` reaches the other replicas, if there can be any."""
 
-    def __init__(self, runner: Runner, forward: Forward | None) -> None:
+    def __init__(self, runner: Runner, relay: Relay | None) -> None:
         self._runner = runner
         self._app = runner.app
-        self._forward = forward
+        self._relay = relay
 
     def endpoints(self) -> list[Endpoint]:
         return [
             Endpoint("POST", "/chat", self.chat, Result, ChatRequest),
-            Endpoint("POST", "/stream", self.stream, Event, StreamRequest),
-            Endpoint("GET", "/profiles", self.profiles, list[ProfileView]),
+            Endpoint("POST", "/stream", self.stream, Streamed, StreamRequest),
+            Endpoint("GET", "/sessions/{session_id}/events", self.join, Streamed),
             Endpoint("POST", "/sessions/{session_id}/answer", self.answer, Done, AnswerRequest),
             Endpoint("POST", "/sessions/{session_id}/cancel", self.cancel, Done),
             Endpoint("GET", "/health", self.health, Done, public=True),
@@ -57,11 +50,53 @@ class Api:
         with attended(run, request.receive):
             return await run.outcome()
 
-    async def stream(self, request: Request, body: StreamRequest) -> EventStream:
-        """HostedRun, and send each event. An approval or a question has an `id` to answer it by."""
+    async def stream(self, request: Request, body: StreamRequest) -> Response:
+        """Run, and send each event. An approval or a question has an `id` to answer it by."""
         wanted = RunRequest.of(request[USER], body)
-        run = self._runner.start(wanted, listening=True, interactive=body.interactive)
-        return EventStream(run, _frames(run))
+        run = self._runner.start(
+            await self._again(wanted) if body.retry else wanted,
+            listening=True,
+            interactive=body.interactive,
+            detached=body.detach,
+        )
+        if not body.detach:
+            return EventStream(run, _frames(run))
+        await run.begun()
+        return unattended(self._follow((run.user, run.session_id), await run.after(0, 0)))
+
+    async def _again(self, wanted: RunRequest) -> RunRequest:
+        """A dynamic profile is chosen by the message, so it gets the stored one."""
+        if wanted.message or wanted.images or not wanted.must_exist:
+            raise HttpError(400, "A retry takes a `session_id` and an empty `message`.")
+        await self._runner.session(wanted.user, wanted.session_id)
+        for entry in reversed(await self._app.store.entries(wanted.user.name, wanted.session_id)):
+            if isinstance(entry, UserMessage):
+                images = [part for part in entry.content if isinstance(part, Image)]
+                return replace(wanted, message=entry.text, images=images, resent=True)
+        raise HttpError(409, "The session has no message to retry.")
+
+    async def join(self, request: Request, session_id: str) -> Response:
+        """Send the events of the session's detached run, from its first. With none, 204."""
+        key = request[USER].name, session_id
+        if not self._runner.detached(key, ""):
+            await self._runner.session(request[USER], session_id)
+        first = await self._read(key, "", 0)
+        return unattended(self._follow(key, first)) if first else Response(status_code=204)
+
+    async def _read(self, key: Key, run_id: str, seen: int) -> Batch | None:
+        if run := self._runner.detached(key, run_id):
+            return await run.after(seen, HEARTBEAT_SECONDS)
+        with suppress(StoreError):
+            return await self._relay.read(key, run_id, seen) if self._relay else None
+        return None
+
+    async def _follow(self, key: Key, batch: Batch | None) -> AsyncIterator[bytes]:
+        """It ends with no result if the run's replica is lost."""
+        seen = 0
+        while batch:
+            yield b"".join(frame(bytes(event)) for event in batch.events) or HEARTBEAT
+            seen += len(batch.events)
+            batch = None if batch.done else await self._read(key, batch.run_id, seen)
 
     async def answer(self, request: Request, body: AnswerRequest, session_id: str) -> Done:
         """Answer an approval or a question."""
@@ -85,32 +120,7 @@ class Api:
         if taken and asked_id:
             return True
         await self._runner.session(user, session_id)
-        return bool(self._forward and await self._forward(key, asked_id, answer)) or taken
-
-    async def profiles(self, request: Request) -> list[ProfileView]:
-        """List the profiles that this token may use, with their tools as they are served."""
-        user = request[USER]
-        return [await self._describe(user, offer) for offer in self._app.served.usable(user)]
-
-    async def _describe(self, user: User, offer: Offer) -> ProfileView:
-        context = RequestContext(user=user.name, workspace=self._app.workspace_of(user.name))
-        try:
-            if not isinstance(offer.profile, Profile):
-                return ProfileView(offer.name, offer.profile.description, dynamic=True)
-            resolved = await self._app.resolve(offer.profile, context)
-            costs = await call_off_loop(lambda: [spec_tokens(t.spec) for t in resolved.tools])
-        except RemitError as error:
-            return ProfileView(offer.name, error=describe(error))
-        grant = resolved.grant
-        tools = zip(resolved.tools, costs, strict=True)
-        return ProfileView(
-            offer.name,
-            resolved.profile.description,
-            rules=[rule for rule in _RULES if getattr(grant, rule)],
-            tools=[ToolCost(tool.id, tool.name, sorted(tool.effects), n) for tool, n in tools],
-            tokens=sum(costs),
-            removed={key: f"{why.reason} ({why.rule})" for key, why in grant.removed.items()},
-        )
+        return bool(self._relay and await self._relay.signal(key, asked_id, answer)) or taken
 
     async def health(self, request: Request) -> Done:
         """Tell that the process answers."""
@@ -125,9 +135,4 @@ class Api:
 async def _frames(run: HostedRun) -> AsyncIterator[bytes]:
     async for batch in run.batches():
         yield b"".join(frame(encode(news)) for news in batch) or HEARTBEAT
-    try:
-        result = await run.outcome()
-    except Exception as error:
-        receipt = run.result.receipt if run.result else Receipt()
-        result = Result("", run.session_id, receipt, "failed", describe(error))
-    yield frame(encode(result))
+    yield frame(encode(await run.last_event()))

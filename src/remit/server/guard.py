@@ -10,7 +10,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from remit.server.access import Access
 from remit.server.errors import HttpError, error_response, logger
 from remit.server.limits import Limits, RateLimit
-from remit.server.page import sign_in
+from remit.server.page.files import sign_in
 from remit.server.routing import USER
 
 

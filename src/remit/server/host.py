@@ -28,7 +28,9 @@ from remit.server.hosted import HostedApp
 from remit.server.lazy import Lazy
 from remit.server.limits import Limits
 from remit.server.mcp_route import McpRoute
-from remit.server.page import page
+from remit.server.page.files import ASSETS, asset, page
+from remit.server.page.markdown import MARKDOWN
+from remit.server.profiles import Profiles
 from remit.server.routing import openapi
 from remit.server.runner import Runner
 from remit.server.served import Given
@@ -97,8 +99,9 @@ class Host:
         if sqlite_path(app.settings) is None:
             from remit.server.relay import Relay
 
-            self._relay = Relay(app.settings.database or "", self._runner.signal)
-        self._endpoints = Api(self._runner, self._relay.signal if self._relay else None).endpoints()
+            self._relay = Relay(app.settings.database or "", self._runner)
+        self._endpoints = Api(self._runner, self._relay).endpoints()
+        self._endpoints += [*Profiles(app).endpoints(), MARKDOWN]
         self._endpoints += Completions(self._runner).endpoints()
         if durable:
             self._queue = Queue(self._runner, access)
@@ -112,9 +115,10 @@ class Host:
     def _assemble(self, access: Access, limits: Limits, origins: Sequence[str]) -> ASGIApp:
         routes = [endpoint.route() for endpoint in self._endpoints]
         routes += [Route("/", page), Route("/openapi.json", self._openapi)]
+        routes += [Route(path, asset) for path in ASSETS]
         routes.append(Route("/mcp/{profile}", self._mcp))
         self._router = Router(routes, default=_not_found, lifespan=self.lifespan)
-        public = {endpoint.path for endpoint in self._endpoints if endpoint.public}
+        public = {endpoint.path for endpoint in self._endpoints if endpoint.public} | set(ASSETS)
         guard = Guard(self._router, access, limits, public, self._life.get)
         if not origins:
             return guard

@@ -26,7 +26,7 @@ class Limits(Struct, frozen=True, kw_only=True):
     schedules_a_user: int = 100
     # The shortest time between two runs of a schedule.
     schedule_seconds: float = 60
-    # After this, an approval is a no and a question has no answer.
+    # After this, an approval expires and a question has no answer.
     answer_seconds: float = 600
     # Sessions whose shell, Python or browser stays open between requests, and for how long.
     live_sessions: int = 64

@@ -11,9 +11,8 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from remit.core.events import Event
 from remit.server.errors import HttpError, json_response
-from remit.server.shapes import Failure
+from remit.server.shapes import Failure, Streamed
 
 USER = "remit.user"
 _PARAMETER = re.compile(r"{(\w+)}")
@@ -30,7 +29,7 @@ class Endpoint(Struct, frozen=True):
     method: str
     path: str
     handler: Callable[..., Awaitable[Any]]
-    # `Event` stands for a stream of them.
+    # `Streamed` stands for a stream of events.
     gives: Any
     takes: Any = None
     status: int = 200
@@ -59,7 +58,7 @@ def openapi(endpoints: Sequence[Endpoint], root: str) -> dict[str, Any]:
     schemas = dict(zip(kinds, refs, strict=True))
 
     def content(kind: Any) -> dict[str, Any]:
-        if kind is not Event:
+        if kind is not Streamed:
             return {"content": {"application/json": {"schema": schemas[kind]}}}
         data = {"contentMediaType": "application/json", "contentSchema": schemas[kind]}
         event = {"type": "object", "properties": {"data": {"type": "string", **data}}}

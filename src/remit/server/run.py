@@ -3,16 +3,20 @@
 import asyncio
 import secrets
 from collections.abc import AsyncIterator
+from contextlib import suppress
 from typing import Any
 
 import msgspec
 
+from remit.core.errors import Expired
 from remit.core.events import Approval, Event, Question, Receipt, Result
 from remit.core.tool import to_json
-from remit.server.errors import HttpError
+from remit.server.errors import HttpError, describe
+from remit.server.shapes import Joined, Settled
 
 # Proxies drop a connection that is silent for long.
 HEARTBEAT_SECONDS = 15
+_EVENTS_AT_ONCE = 2000
 
 
 class Asked(msgspec.Struct):
@@ -23,7 +27,15 @@ class Asked(msgspec.Struct):
     answer: asyncio.Future[Any]
 
 
-News = Event | Asked
+News = Event | Asked | Joined | Settled
+
+
+class Batch(msgspec.Struct):
+    """Some of a detached run's events, as JSON. With `done`, the last is its result."""
+
+    run_id: str
+    events: list[msgspec.Raw]
+    done: bool
 
 
 def encode(news: News) -> bytes:
@@ -33,11 +45,18 @@ def encode(news: News) -> bytes:
 
 
 class HostedRun:
+    """An attended run has one reader, which takes its events. A detached one keeps them all, so
+    that any number of readers can start from the first."""
+
     task: asyncio.Task[Result]
 
-    def __init__(self, user: str, session_id: str, listening: bool, patience: float) -> None:
+    def __init__(
+        self, user: str, session_id: str, patience: float, *, listening: bool, detached: bool
+    ) -> None:
+        self.id = secrets.token_hex(8)
         self.user = user
         self.session_id = session_id
+        self.detached = detached
         # Set once the session has the run's last event.
         self.result: Result | None = None
         self._listening = listening
@@ -51,20 +70,31 @@ class HostedRun:
         if isinstance(event, Result):
             self.result = event
         elif self._listening and not isinstance(event, Approval | Question):
-            self._news.append(event)
-            self._arrived.set()
+            self.add(event)
+
+    def add(self, news: News) -> None:
+        self._news.append(news)
+        self.wake()
 
     async def ask(self, request: Approval | Question) -> Any:
         asked = Asked(secrets.token_hex(12), request, asyncio.get_running_loop().create_future())
         self._asked[asked.id] = asked
-        self._news.append(asked)
-        self._arrived.set()
+        self.add(asked)
+        settled = Settled(asked.id)
         try:
-            return await asyncio.wait_for(asked.answer, self._patience)
+            settled.answer = await asyncio.wait_for(asked.answer, self._patience)
         except TimeoutError:
-            return None
+            settled.expired = True
+            if isinstance(request, Approval):
+                why = f"the request expired with no answer after {self._patience:g} seconds"
+                raise Expired(
+                    f"{request.reason}, and {why}", request.rule, request.source
+                ) from None
         finally:
             del self._asked[asked.id]
+            if self.detached:
+                self.add(settled)
+        return settled.answer
 
     def answer(self, asked_id: str, answer: bool | str | None) -> bool:
         if not (asked := self._asked.get(asked_id)) or asked.answer.done():
@@ -84,10 +114,21 @@ class HostedRun:
 
     def wake(self, _: object = None) -> None:
         self._arrived.set()
+        self._arrived.clear()
+
+    async def _wait(self, seen: int, seconds: float | None) -> None:
+        if len(self._news) <= seen and not self.task.done():
+            with suppress(TimeoutError):
+                async with asyncio.timeout(seconds):
+                    await self._arrived.wait()
+
+    @property
+    def has_begun(self) -> bool:
+        return bool(self._news)
 
     async def begun(self) -> None:
         """Wait for the first event, and raise if the run failed before it had any."""
-        await self._arrived.wait()
+        await self._wait(0, None)
         if not self._news and not self.task.cancelled():
             self.task.result()
 
@@ -99,15 +140,25 @@ class HostedRun:
             return self.result or Result("", self.session_id, Receipt(), "cancelled", "Cancelled.")
         return self.task.result()
 
+    async def last_event(self) -> Result:
+        try:
+            return await self.outcome()
+        except Exception as error:
+            failed = self.result or Result("", self.session_id, Receipt())
+            return msgspec.structs.replace(failed, status="failed", error=describe(error))
+
     async def batches(self) -> AsyncIterator[list[News]]:
         """Yield all but the result, as much at a time as has come, or nothing as a heartbeat."""
-        loop = asyncio.get_running_loop()
         while self._news or not self.task.done():
-            if not self._news:
-                self._arrived.clear()
-                heartbeat = loop.call_later(HEARTBEAT_SECONDS, self._arrived.set)
-                await self._arrived.wait()
-                heartbeat.cancel()
+            await self._wait(0, HEARTBEAT_SECONDS)
             batch, self._news = self._news, []
             if batch or not self.task.done():
                 yield batch
+
+    async def after(self, seen: int, seconds: float) -> Batch:
+        """Return the events after the first `seen`, and wait that long if there are none."""
+        await self._wait(seen, seconds)
+        news = self._news[seen : seen + _EVENTS_AT_ONCE]
+        if done := self.task.done() and len(news) < _EVENTS_AT_ONCE:
+            news.append(await self.last_event())
+        return Batch(self.id, [msgspec.Raw(encode(each)) for each in news], done)

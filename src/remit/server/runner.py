@@ -24,8 +24,11 @@ from remit.server.limits import Limits, Slots
 from remit.server.live import Key, LiveSessions
 from remit.server.run import HostedRun
 from remit.server.served import Offer
-from remit.server.shapes import ChatRequest
+from remit.server.shapes import ChatRequest, Joined
 from remit.store import sqlite_path
+
+# How long a detached run's last events wait for its readers.
+_KEPT_SECONDS = 10
 
 
 class RunRequest(Struct, frozen=True, kw_only=True):
@@ -69,6 +72,7 @@ class Runner:
         self.slots = Slots(limits)
         self.model = model
         self._runs: dict[Key, list[HostedRun]] = {}
+        self._detached: dict[tuple[Key, str], HostedRun] = {}
         # Replicas each have their own copy of a workspace, perhaps at another path.
         self._one_machine = sqlite_path(app.settings) is not None
 
@@ -127,10 +131,18 @@ class Runner:
             yield session
 
     def start(
-        self, wanted: RunRequest, *, listening: bool = False, interactive: bool = False
+        self,
+        wanted: RunRequest,
+        *,
+        listening: bool = False,
+        interactive: bool = False,
+        detached: bool = False,
     ) -> HostedRun:
-        run = HostedRun(wanted.user.name, wanted.session_id, listening, self.limits.answer_seconds)
-        self._runs.setdefault((run.user, run.session_id), []).append(run)
+        key, patience = (wanted.user.name, wanted.session_id), self.limits.answer_seconds
+        run = HostedRun(*key, patience, listening=listening, detached=detached)
+        self._runs.setdefault(key, []).append(run)
+        if detached:
+            self._detached[key, run.id] = run
         run.task = asyncio.create_task(self._work(wanted, run, interactive))
         run.task.add_done_callback(lambda _: self._forget(run))
         run.task.add_done_callback(run.wake)
@@ -143,6 +155,11 @@ class Runner:
                 session.listener = run.emit
                 session.asker = run.ask if interactive else None
                 session.approver = self.app.approver_of(run.user, run.ask if interactive else None)
+                if run.detached:
+                    await session.loop.history.close_open_calls()
+                    position = len(await self.app.store.entries(run.user, run.session_id))
+                    message = None if wanted.resent else wanted.message
+                    run.add(Joined(run.session_id, position, message, len(wanted.images)))
                 return await self._send(session, wanted)
 
     async def _send(self, session: Session, wanted: RunRequest) -> Result:
@@ -161,9 +178,19 @@ class Runner:
         self._runs[key].remove(run)
         if not self._runs[key]:
             del self._runs[key]
+        if run.detached:
+            asyncio.get_running_loop().call_later(_KEPT_SECONDS, self._detached.pop, (key, run.id))
         if not run.task.cancelled():
             # Its client may have left, and then nobody else would look.
             run.task.exception()
+
+    def detached(self, key: Key, run_id: str) -> HostedRun | None:
+        """Find a detached run by its id, or with no id the one that has the session now."""
+        if run_id:
+            return self._detached.get((key, run_id))
+        return next(
+            (run for run in self._runs.get(key, []) if run.detached and run.has_begun), None
+        )
 
     def is_running(self, key: Key) -> bool:
         return key in self._runs

@@ -1,6 +1,7 @@
 """The routes that list, search, read and delete sessions."""
 
 import asyncio
+from collections.abc import Sequence
 from contextlib import AsyncExitStack
 from typing import Annotated
 
@@ -8,7 +9,7 @@ import msgspec
 from msgspec import Meta, Struct
 from starlette.requests import Request
 
-from remit.core.messages import ToolMessage, UserMessage
+from remit.core.messages import Entry, ToolMessage, UserMessage
 from remit.core.store import SessionInfo
 from remit.server.access import User
 from remit.server.attempts import count_stored
@@ -73,6 +74,7 @@ class Sessions:
         user, store = request[USER], self._app.store
         summary = self._summary(await self._runner.session(user, session_id))
         children = await store.sessions(user.name, parent_id=session_id, limit=10_000)
+        children.sort(key=lambda child: child.created)
         entries = await store.entries(user.name, session_id)
         end = len(entries) if window.before is None else min(window.before, len(entries))
         start = max(end - window.last, 0) if window.last else 0
@@ -89,7 +91,8 @@ class Sessions:
                 for first, after in zip(prompts, [*prompts[1:], len(entries)], strict=False)
                 if start < after <= end
             ],
-            children=[self._summary(child) for child in sorted(children, key=lambda c: c.created)],
+            children=list(map(self._summary, children)),
+            spawned=_spawned(entries, children),
         )
 
     async def delete_session(self, request: Request, session_id: str) -> Done:
@@ -119,3 +122,10 @@ class Sessions:
         return SessionSummary(
             stored.id, profile, stored.model, stored.title, stored.parent_id, *times, excerpt
         )
+
+
+def _spawned(entries: Sequence[Entry], children: Sequence[SessionInfo]) -> dict[int, str]:
+    """Subagents' sessions come in the order in which they were started."""
+    results = ((at, entry) for at, entry in enumerate(entries) if isinstance(entry, ToolMessage))
+    starts = (at for at, each in results if each.tool == "tool::agent_spawn" and not each.is_error)
+    return dict(zip(starts, (child.id for child in children), strict=False))

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
-from remit.core.events import Receipt
+from remit.core.events import Event, Receipt
 from remit.core.messages import Entry
 
 Name = Annotated[str, Meta(min_length=1, max_length=200)]
@@ -28,9 +28,33 @@ class ChatRequest(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class StreamRequest(ChatRequest, frozen=True, forbid_unknown_fields=True):
-    """With `interactive` off, approvals are refused at once and questions get no answer."""
+    """With `interactive` off, approvals are refused at once and questions get no answer.
+
+    With `detach`, the run goes on when the connection closes. With `retry`, `message` is empty,
+    and the session's last run goes on from where it stopped.
+    """
 
     interactive: bool = True
+    detach: bool = False
+    retry: bool = False
+
+
+class Joined(Struct, tag="joined"):
+    """A detached run's first event. What it stores starts at `position` in the session."""
+
+    session_id: str
+    position: int
+    # `None` for a retry, whose message is already stored.
+    message: str | None
+    images: int
+
+
+class Settled(Struct, tag="settled"):
+    """A detached run's approval or question waits no longer."""
+
+    id: str
+    answer: bool | str | None = None
+    expired: bool = False
 
 
 class AnswerRequest(Struct, frozen=True, forbid_unknown_fields=True):
@@ -38,6 +62,9 @@ class AnswerRequest(Struct, frozen=True, forbid_unknown_fields=True):
 
     id: Name
     answer: bool | str | None
+
+
+Streamed = Event | Joined | Settled
 
 
 class Problem(Struct):
@@ -78,6 +105,14 @@ class ProfileView(Struct):
     error: str | None = None
 
 
+class ToolDecision(Struct):
+    allowed: bool
+    reason: str
+    rule: str
+    # The file and line, where there is one.
+    source: str
+
+
 class SessionSummary(Struct):
     id: str
     profile: str
@@ -105,6 +140,8 @@ class SessionView(SessionSummary):
     # Those that end among `entries`.
     runs: list[StoredRun]
     children: list[SessionSummary]
+    # From the position of the entry that started a subagent to that one's session id.
+    spawned: dict[int, str]
 
 
 class Outcome(Struct):

@@ -1,25 +1,30 @@
-"""Send a run's events, or wait for its result. A client that leaves cancels the run."""
+"""Send a run's events, or wait for its result. A client that leaves cancels an attended run."""
 
 import asyncio
 from collections.abc import AsyncIterator, Iterator
 from contextlib import contextmanager
 
-from starlette.responses import Response
+from starlette.datastructures import Headers
+from starlette.responses import Response, StreamingResponse
 from starlette.types import Receive, Scope, Send
 
 from remit.server.run import HostedRun
 
 HEARTBEAT = b": waiting\n\n"
-_HEADERS = [
-    (b"content-type", b"text/event-stream; charset=utf-8"),
-    (b"cache-control", b"no-store"),
+_HEADERS = {
+    "content-type": "text/event-stream; charset=utf-8",
+    "cache-control": "no-store",
     # nginx would hold the events back.
-    (b"x-accel-buffering", b"no"),
-]
+    "x-accel-buffering": "no",
+}
 
 
 def frame(data: bytes) -> bytes:
     return b"data: %b\n\n" % data
+
+
+def unattended(frames: AsyncIterator[bytes]) -> Response:
+    return StreamingResponse(frames, headers=_HEADERS)
 
 
 @contextmanager
@@ -49,7 +54,8 @@ class EventStream(Response):
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         with attended(self._run, receive):
             await self._run.begun()
-            await send({"type": "http.response.start", "status": 200, "headers": list(_HEADERS)})
+            headers = Headers(_HEADERS).raw
+            await send({"type": "http.response.start", "status": 200, "headers": headers})
             async for body in self._frames:
                 await send({"type": "http.response.body", "body": body, "more_body": True})
             await send({"type": "http.response.body"})

@@ -17,7 +17,7 @@
       document.write(page);
       document.close();
     } catch (error) {
-      problem.textContent = error.message;
+      problem.textContent = error instanceof TypeError ? "Cannot reach the server." : error.message;
     }
   }
 

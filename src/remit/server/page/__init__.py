@@ -1,0 +1,1 @@
+"""The page at `/`: its files, and the Markdown that it shows."""
