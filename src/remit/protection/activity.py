@@ -16,15 +16,22 @@ _SETTLE_SECONDS = 0.02
 
 
 def activity(programs: Iterable[int]) -> Activity:
-    family = (member for pid in programs for member in (pid, *descendants(pid)))
-    return {pid: _processor_time(pid) for pid in family}
+    return {pid: _processor_time(pid) for pid in _family(programs)}
 
 
 async def settled_activity(programs: list[int]) -> Activity:
-    family, deadline = activity(programs), time.monotonic() + _SETTLE_SECONDS
+    family, deadline = _family(programs), time.monotonic() + _SETTLE_SECONDS
     while any(map(_is_running, family)) and time.monotonic() < deadline:
         await asyncio.sleep(0.001)
     return {pid: _processor_time(pid) for pid in family}
+
+
+def is_still(earlier: Activity) -> bool:
+    return all(_processor_time(pid) == used for pid, used in earlier.items())
+
+
+def _family(programs: Iterable[int]) -> list[int]:
+    return [member for pid in programs for member in (pid, *descendants(pid))]
 
 
 def _processor_time(pid: int) -> float:

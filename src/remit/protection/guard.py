@@ -18,7 +18,7 @@ from remit.core.events import Approval, FilesChanged, Notice
 from remit.core.tool import ALL_EFFECTS, Tool
 from remit.policy.limits import BUILT_IN
 from remit.protection import report
-from remit.protection.activity import Activity, activity, settled_activity
+from remit.protection.activity import Activity, activity, is_still, settled_activity
 from remit.protection.judge import Change
 from remit.protection.review import Review
 from remit.protection.start import start_review
@@ -109,7 +109,11 @@ class Guard:
             calls = self._calls.items()
             self._calls = {k: t for k, t in calls if k not in ended and not (t and t.done())}
             only_git, taken = bool(self._calls) and not ended, list[Change]()
-            now = await settled_activity(programs) if ended else activity(programs)
+            if ended:
+                now = await settled_activity(programs)
+            else:
+                # No process can start unless one that is known has run.
+                now = earlier if earlier and is_still(earlier) else activity(programs)
 
             def work() -> None:
                 if earlier is None or not review.accept_all(lambda: activity(programs) == earlier):
