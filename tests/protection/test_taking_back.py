@@ -50,7 +50,9 @@ async def test_planted_files_are_taken_back_kept_and_reported(backend, shell, pr
     assert (project / ".claude/settings.json").read_text() == "mine"
     assert not (project / ".husky").exists()
     assert all(name in text for name in PLANTED)
-    assert planted(Path(re.search(r"kept in (\S+)\.", text)[1])) == sorted(PLANTED)
+    # If the command is slow, git's files are taken back earlier, into a folder of their own.
+    folders = re.search(r"kept in (.+)\.", text)[1].split(", ")
+    assert sorted(name for each in folders for name in planted(Path(each))) == sorted(PLANTED)
     assert [event.text in text for event in events if isinstance(event, Notice)] == [True]
     assert sorted(run.gate.session.run.receipt.protected_changed) == sorted(PLANTED)
 
