@@ -73,7 +73,7 @@ class Relay:
     async def _ask(
         self, message: _Signal | _Read, seconds: float = _RECEIPT_SECONDS
     ) -> _Taken | None:
-        taken = self._waiting[message.id] = asyncio.get_running_loop().create_future()
+        taken = self._waiting[message.id] = asyncio.Future[_Taken]()
         try:
             await self._send(message)
             return await asyncio.wait_for(taken, seconds)
