@@ -261,3 +261,12 @@ def test_a_stopped_process_still_reports_what_its_commands_changed(workspace, se
     with Subagents(emit=lambda e: isinstance(e.event, ToolProgress) and handle.cancel()) as group:
         handle = group.start("a", "Go.", profile="code", use_subprocess=True)
     assert handle.result().receipt.files_changed == ["made"]
+
+
+async def test_what_a_process_changes_is_undone_with_its_parents_run(workspace, serve, cli):
+    spawn = ("agent_spawn", {"agent_id": "kid", "prompt": "Go.", "use_subprocess": True})
+    serve([[spawn, ("agent_wait", {})], shell("touch made"), "Done.", "Done."])
+    result = await Agent(Profile("p", tools=["subagent", "shell"])).run("Go.")
+    assert result.receipt.files_changed == ["made"]
+    assert cli("undo", result.session_id).returncode == 0
+    assert not (workspace / "made").exists()

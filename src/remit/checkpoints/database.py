@@ -20,6 +20,12 @@ _BYTES_PER_COMMIT = 32 << 20
 # A change is on one of two sides. Undo moves it to the other, reversed, and redo moves it back.
 DONE, UNDONE = 0, 1
 
+_SETTINGS = """
+PRAGMA synchronous = NORMAL;
+PRAGMA journal_size_limit = 4194304;
+-- A copy of a secret file does not linger in the database once it is deleted.
+PRAGMA secure_delete = ON;
+"""
 _SCHEMA = """
 PRAGMA auto_vacuum = FULL;
 PRAGMA journal_mode = WAL;
@@ -91,7 +97,7 @@ class Database:
             if not connection.execute("PRAGMA user_version").fetchone()[0]:
                 # Until it holds something, there is nothing for a power cut to spoil.
                 connection.executescript(f"PRAGMA synchronous=OFF; {_SCHEMA}")
-            connection.executescript("PRAGMA synchronous=NORMAL; PRAGMA journal_size_limit=4194304")
+            connection.executescript(_SETTINGS)
         except sqlite3.Error:
             connection.close()
             raise

@@ -18,6 +18,7 @@ from remit.core.settings import Settings
 HEARTBEAT_SECONDS = 0.2
 # How long after its last sign of life a killed call may still have been writing.
 _GRACE_NS = 500_000_000
+_RESERVE_BYTES = 16 << 20
 
 
 class Writer(Struct):
@@ -48,7 +49,24 @@ class Presence:
         self._file = os.open(self._path, os.O_CREAT | os.O_RDWR, 0o600) if self._path else None
         if self._file is not None:
             fcntl.flock(self._file, fcntl.LOCK_EX)
+        self._reserve: int | None = None
         self.marked = 0
+
+    def reserve_space(self) -> None:
+        """Hold some disk space, so that a run that fills the disk can still be recorded."""
+        if self._path and hasattr(os, "posix_fallocate"):
+            with suppress(OSError):
+                disk, name = os.statvfs(self._path), self._path.with_suffix(".reserve")
+                self._reserve = os.open(name, os.O_CREAT | os.O_WRONLY, 0o600)
+                # With no name, it goes with the process.
+                name.unlink()
+                size = min(_RESERVE_BYTES, disk.f_bavail * disk.f_frsize // 4)
+                os.posix_fallocate(self._reserve, 0, size)
+
+    def free_space(self) -> None:
+        if self._reserve is not None:
+            os.close(self._reserve)
+            self._reserve = None
 
     def mark(self, *, busy: bool) -> None:
         self.marked = time.time_ns()
@@ -59,6 +77,7 @@ class Presence:
 
     def release(self) -> None:
         """If the writer is still in the journal, the next transaction finishes its work."""
+        self.free_space()
         if self._file is not None:
             os.close(self._file)
             self._file = None

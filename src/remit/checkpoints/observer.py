@@ -84,6 +84,7 @@ class CheckpointObserver:
                 self._beat()
             try:
                 if writer := self._writer:
+                    self._presences[writer.id].free_space()
                     changes = await self._transact(lambda journal: self._end(journal, writer))
                     self._writer = None
                     self._report(await call_off_loop(self._for_receipt, writer, changes))
@@ -121,6 +122,7 @@ class CheckpointObserver:
                 return journal.scanner.over_limits
             journal.claim(writer, _WHOLE_RUN, worktree_files(self._workspace))
             journal.claim_everything(writer)
+            self._presences[writer.id].reserve_space()
             if self._earlier:
                 self._dismiss(journal, self._earlier)
                 self._earlier = None
