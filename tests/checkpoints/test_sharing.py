@@ -2,11 +2,13 @@
 
 import asyncio
 import os
+import time
 
 import pytest
 
 from remit import Agent, Profile
 from remit.checkpoints import observer
+from remit.checkpoints.capture import Capturer
 from remit.testing import ScriptedModel, call
 from tests.checkpoints.support import do, history, opened, run, sh, tree, writing
 
@@ -76,6 +78,24 @@ async def test_a_cancelled_call_is_undone(workspace):
     running.cancel()
     await asyncio.wait([running])
     assert history().undo().restored == ["a"]
+
+
+async def test_cancelling_stops_a_slow_checkpoint_quietly(workspace, monkeypatch, caplog):
+    sh("touch {1..500}")
+    copied, copy = [], Capturer.file
+
+    def slowly(*arguments):
+        copied.append(time.sleep(0.01))
+        return copy(*arguments)
+
+    monkeypatch.setattr(Capturer, "file", slowly)
+    running = asyncio.create_task(run("touch ran"))
+    while not (copied or running.done()):
+        await asyncio.sleep(0.01)
+    running.cancel()
+    await asyncio.wait([running])
+    assert 0 < len(copied) < 500
+    assert not (os.path.exists("ran") or caplog.records)
 
 
 async def test_subagents_changes_belong_to_the_main_agents_run(workspace):

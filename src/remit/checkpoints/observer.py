@@ -186,12 +186,13 @@ class CheckpointObserver:
 
         working = asyncio.create_task(call_off_loop(transact))
         try:
-            result: T = await asyncio.shield(working)
+            await asyncio.wait([working])
         except asyncio.CancelledError:
             # A thread cannot be cancelled, and what comes next must see its outcome.
             cancelled.set()
             await asyncio.gather(working, return_exceptions=True)
             raise
+        result: T = working.result()
         return result
 
     def _beat(self) -> None:

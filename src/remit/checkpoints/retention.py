@@ -22,15 +22,15 @@ def prune(db: Database, limits: CheckpointSettings, running: Collection[str]) ->
     """Drop runs that are too old, and then the oldest until the rest fit. The latest stays."""
     now = time.time()
     query = "SELECT id, max(changed, undone) AS used FROM runs ORDER BY between_runs DESC, used"
-    runs = [(run, used) for run, used in db.execute(query) if run not in running]
-    expired = [run for run, used in runs if used < now - limits.keep_days * DAY_SECONDS]
+    runs = db.execute(query).fetchall()
+    oldest = now - limits.keep_days * DAY_SECONDS
+    expired = [run for run, used in runs if used < oldest and run not in running]
     forget(db, expired)
     if db.execute("SELECT collected FROM totals").fetchone()[0] < now - DAY_SECONDS:
         collect(db, running)
     if db.size() > limits.max_mb << 20:
         collect(db, running)
-        spare = [run for run, _ in runs if run not in expired]
-        spare = spare if running else spare[:-1]
+        spare = [run for run, used in runs[:-1] if used >= oldest and run not in running]
         while spare and db.size() > limits.max_mb << 20:
             some = len(spare) // 4 + 1
             forget(db, spare[:some])

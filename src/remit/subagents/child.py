@@ -167,7 +167,8 @@ async def _to_the_end(function: Callable[..., None], *arguments: Any) -> None:
     """A thread cannot be cancelled, so wait for it before anything removes its files."""
     work = asyncio.create_task(call_off_loop(function, *arguments))
     try:
-        await asyncio.shield(work)
+        await asyncio.wait([work])
     except asyncio.CancelledError:
         await asyncio.gather(work, return_exceptions=True)
         raise
+    work.result()

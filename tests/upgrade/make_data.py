@@ -1,5 +1,5 @@
 """Made `data.tar.xz`. Run it with the code of commit 67d7113, from an empty folder, with an empty
-home folder: `PYTHONPATH=OLD/src python make.py`."""
+home folder: `PYTHONPATH=OLD/src python make_data.py`."""
 
 import asyncio
 import json
@@ -31,7 +31,7 @@ async def converse():
         "Helped.",
         AssistantMessage("They are striped.", usage=Usage(input=12, output=3)),
     ]
-    profile = Profile("old", tools=["read", "subagent", "memory"])
+    profile = Profile("old", tools=["read", "subagent", "memory::*"])
     result = await Agent(profile, ScriptedModel(steps)).run("What about zebras?")
     async with App() as app:
         picture = UserMessage((Image(data=b"\x89PNG\0", media_type="image/png"),))
