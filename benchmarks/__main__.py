@@ -18,6 +18,7 @@ QUICK = [
     "profiles",
     "store",
     "files",
+    "checkpoints",
     "data",
     "web",
     "interfaces",
