@@ -37,7 +37,7 @@ class GatewayOptions(Struct, frozen=True, kw_only=True):
 
 
 class Handlers:
-    """Make one with `open`."""
+    """Make one with `open` or `attached`."""
 
     instructions: str
     relay: Relay
@@ -68,6 +68,18 @@ class Handlers:
                     yield handlers
                 finally:
                     await handlers._calls.aclose()
+
+    @classmethod
+    @asynccontextmanager
+    async def attached(cls, app: App, session: Session) -> AsyncIterator[Handlers]:
+        """Serve a session that the caller runs. Its approvals never go to the client."""
+        handlers = cls(GatewayOptions())
+        await handlers._prepare(app, session)
+        session.recorders.append(handlers._report_progress)
+        try:
+            yield handlers
+        finally:
+            await handlers._calls.aclose()
 
     async def _prepare(self, app: App, session: Session) -> None:
         for warning in session.warnings:
@@ -130,5 +142,8 @@ class Handlers:
     def _emit(self, event: Event) -> None:
         if isinstance(event, Notice):
             logger.warning("%s", event.text)
-        elif isinstance(event, ToolProgress):
+        self._report_progress(event)
+
+    def _report_progress(self, event: Event) -> None:
+        if isinstance(event, ToolProgress):
             self._calls.report(event)
