@@ -292,3 +292,23 @@ async def test_the_host_mounts_in_another_service(workspace):
         assert (await http.get("/openapi.json")).json()["servers"] == [{"url": "/agents"}]
         await host.aclose()
         assert (await http.get("/ready")).status_code == 503
+
+
+@pytest.mark.slow
+async def test_an_approval_expires_for_a_subagent_in_a_process_too(workspace, monkeypatch):
+    def step(request):
+        results = [each["content"] for each in request["messages"] if each["role"] == "tool"]
+        if results:
+            return results[-1]
+        if request["messages"][-1]["content"] == "Write.":
+            return [("file_write", {"path": "a", "content": "x"})]
+        spawn = {"agent_id": "a", "prompt": "Write.", "use_subprocess": True}
+        return [("agent_spawn", spawn), ("agent_wait", {})]
+
+    boss = Profile("boss", extends=CAREFUL, tools=["subagent"])
+    with ModelServer([step] * 4) as model:
+        for name, value in model.env.items():
+            monkeypatch.setenv(name, value)
+        host = Host([boss], token=OWNER, durable=False, limits=Limits(answer_seconds=0.01))
+        async with serving(host) as http:
+            assert "the request expired" in (await stream(http, message="Go."))[-1]["text"]

@@ -11,7 +11,7 @@ import msgspec
 
 from remit.app.config import file_digests
 from remit.app.wiring import App
-from remit.core.errors import RemitError, describe_error
+from remit.core.errors import Expired, RemitError, describe_error
 from remit.core.events import Approval, Question
 from remit.core.tool import to_json
 from remit.engine.used import UsedTools
@@ -44,7 +44,10 @@ async def work(link: socket.socket) -> None:
     async def ask(request: Approval | Question) -> Any:
         answers[number := next(numbers)] = asyncio.get_running_loop().create_future()
         send(Asked(number, request))
-        return await answers[number]
+        answer = await answers[number]
+        if answer.expired and isinstance(request, Approval):
+            raise Expired(answer.expired, request.rule, request.source)
+        return answer.value
 
     async def run(start: Start) -> None:
         try:
@@ -66,7 +69,7 @@ async def work(link: socket.socket) -> None:
         elif isinstance(message, Used):
             parent.used.add(message.tool_id)
         elif not (waiting := answers.pop(message.number)).done():
-            waiting.set_result(message.value)
+            waiting.set_result(message)
     if running:
         running.cancel()
         await asyncio.wait([running])

@@ -13,7 +13,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from remit.core.errors import RemitError
+from remit.core.errors import Expired, RemitError
 from remit.core.events import Approval, Event, Question
 from remit.core.protocols import Model
 from remit.core.settings import Settings
@@ -55,6 +55,8 @@ class Used(Struct, tag=True):
 class Answer(Struct, tag=True):
     number: int
     value: bool | str | None
+    # The reason, if an approval expired. Without it, the child would report the user's no.
+    expired: str = ""
 
 
 class Happened(Struct, tag=True):
@@ -150,11 +152,14 @@ class Worker:
 
     async def _listen(self, parent: ParentLink) -> str:
         async def answer(asked: Asked) -> None:
-            value = None
+            reply = Answer(asked.number, None)
             try:
                 value = await parent.ask(asked.request)
+                reply.value = value if isinstance(value, bool | str) else None
+            except Expired as expired:
+                reply.expired = expired.reason
             finally:
-                self._send(Answer(asked.number, value if isinstance(value, bool | str) else None))
+                self._send(reply)
 
         decode: Callable[[bytes], Any] = msgspec.json.Decoder(Happened | Asked | Ended).decode
         asking: list[asyncio.Task[None]] = []
