@@ -2,11 +2,12 @@
 
 import os
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, aclosing, asynccontextmanager
 from functools import partial
 from typing import Any, Literal
 
 from remit.app.adapters import SessionAdapters
+from remit.app.auditing import audited
 from remit.app.project import ProfileLike, Project
 from remit.app.prompt import prompt_parts
 from remit.app.stored import begin, choose_menu, fingerprint, take_over
@@ -45,16 +46,17 @@ class App(Project):
         approver: Approver | None = None,
         asker: Asker | None = None,
         menu: bool = True,
+        front: str = "python",
         **about: Any,
     ) -> AsyncIterator[Session]:
         """Open a session with no model. Without `menu`, tool search is not set up.
 
-        The other arguments are those of `request`.
+        `front` names the way in, for the audit record. The other arguments are those of `request`.
         """
         request = self.request(**about)
         async with self:
             resolved = await self._resolve_once(profile, request)
-            async with self._session(resolved, request, emit, approver, asker) as session:
+            async with self._session(resolved, request, front, emit, approver, asker) as session:
                 if menu:
                     await choose_menu(session, resolved, request.message)
                 yield session
@@ -71,6 +73,7 @@ class App(Project):
         max_cost: float | None = None,
         parent_id: str | None = None,
         used: UsedTools | None = None,
+        front: str = "python",
         emit: Emit = discard,
         approver: Approver | None = None,
         asker: Asker | None = None,
@@ -105,7 +108,9 @@ class App(Project):
                 model = model or stored.model or None
             # What a dynamic profile returns has no name by which it could be found again.
             found = self.library.find(chosen) if isinstance(chosen, str) else chosen
-            opening = self._session(resolved, request, emit, approver, asker, used)
+            opening = self._session(
+                resolved, request, front, emit, approver, asker, used, parent_id
+            )
             session = await stack.enter_async_context(opening)
             await begin(
                 self,
@@ -149,10 +154,12 @@ class App(Project):
         self,
         resolved: Resolved,
         request: RequestContext,
+        front: str,
         emit: Emit,
         approver: Approver | None,
         asker: Asker | None,
         used: UsedTools | None = None,
+        parent_id: str | None = None,
     ) -> AsyncIterator[Session]:
         own = resolved.own_sandbox
         children = partial(self._children, resolved, request)
@@ -171,14 +178,13 @@ class App(Project):
             asker=asker,
         )
         session.warnings += [*self.warnings, *resolved.warnings]
-        try:
+        session.front = "subagent" if resolved.grant.depth else front
+        async with audited(session, resolved.profile.reference, parent_id), aclosing(session):
             for bundle in resolved.capabilities:
                 if bundle.cleanup:
                     session.cleanup.push_async_callback(call_off_loop, bundle.cleanup, session)
             trace(session)
             yield session
-        finally:
-            await session.aclose()
 
     def _children(self, resolved: Resolved, request: RequestContext, session: Session) -> Spawner:
         from remit.subagents.tree import Children

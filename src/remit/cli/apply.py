@@ -61,7 +61,9 @@ async def _apply(ledger: Ledger, patch_id: str, patch: str) -> None:
 
     profile = Profile("apply", tools=[apply_stored_patch.id])
     app = App(extensions=[apply_stored_patch])
-    opening = app.open(profile, approver=choose_approver(False), emit=show_notices, menu=False)
+    opening = app.open(
+        profile, approver=choose_approver(False), emit=show_notices, menu=False, front="cli"
+    )
     async with opening as session, session.running():
         result: ToolResult = await session.gate.invoke(
             apply_stored_patch.id, {"patch_id": patch_id}

@@ -27,7 +27,7 @@ async def chat(
     async with app, AsyncExitStack() as stack:
         session: Session | None = None
         if options["resume"]:
-            session = await stack.enter_async_context(app.converse(profile, **options))
+            session = await stack.enter_async_context(app.converse(profile, front="cli", **options))
             name, tools = session.grant.profile, list(session.gate.tools)
         else:
             # The session opens at the first prompt, which tool search needs. Mistakes show now.
@@ -40,7 +40,7 @@ async def chat(
                 click.echo(" ".join(tools))
                 continue
             if session is None:
-                opening = app.converse(profile, message=prompt, **options)
+                opening = app.converse(profile, message=prompt, front="cli", **options)
                 session = await stack.enter_async_context(opening)
             await _interruptible(session.send(prompt, images))
             images = ()

@@ -43,7 +43,9 @@ def exec_command(profile: str, yes: bool, command: tuple[str, ...]) -> int:
 
     async def run() -> ToolResult:
         app = App(extensions=[_attached_shell(command, statuses)])
-        opening = app.open(profile, approver=choose_approver(yes), emit=show_notices, menu=False)
+        opening = app.open(
+            profile, approver=choose_approver(yes), emit=show_notices, menu=False, front="exec"
+        )
         async with opening as session, session.running():
             warn(app.warnings)
             return await session.gate.invoke("shell_exec", {"command": shlex.join(command)})

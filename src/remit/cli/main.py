@@ -22,6 +22,7 @@ COMMANDS = {
     "mcp": "mcp:mcp",
     "serve": "serve:serve",
     "sessions": "sessions:sessions",
+    "audit": "audit:audit",
     "doctor": "doctor:doctor",
     "trust": "trust:trust",
 }

@@ -95,7 +95,7 @@ def run(
             from remit.cli.chat import chat
 
             return await chat(app, chosen, images, options)
-        async with app.converse(chosen, message=prompt, **options) as session:
+        async with app.converse(chosen, message=prompt, front="cli", **options) as session:
             await session.send(prompt, images, output=schema)
         return None
 

@@ -79,6 +79,7 @@ def call(
             asker=choose_asker(),
             emit=show_notices,
             menu=False,
+            front="tools",
         )
         async with opening as session, session.running():
             warn(session.warnings)

@@ -63,6 +63,12 @@ class CheckpointSettings(Struct, frozen=True, forbid_unknown_fields=True):
     max_files: Positive = 200_000
 
 
+class AuditSettings(Struct, frozen=True, forbid_unknown_fields=True):
+    # Under a policy, the record is on and is kept for at least the default time.
+    enabled: bool = True
+    keep_days: Annotated[int, Meta(gt=0, le=100_000)] = 90
+
+
 class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     folders: Folders
     model: str | None = None
@@ -74,7 +80,7 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     plugins: tuple[str, ...] = ()
     # A PostgreSQL address or a SQLite file.
     database: str | None = None
-    # False keeps no message of any session.
+    # False keeps no message of any session, and no audit record unless there is a policy.
     keep_sessions: bool = True
     knowledge: tuple[str, ...] = ()
     skills: tuple[str, ...] = ()
@@ -82,6 +88,7 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     web: WebSettings = WebSettings()
     subagents: SubagentSettings = SubagentSettings()
     checkpoints: CheckpointSettings = CheckpointSettings()
+    audit: AuditSettings = AuditSettings()
 
     @property
     def plugin_files(self) -> list[str]:

@@ -47,6 +47,8 @@ class Gate:
         self.session = session
         self.tools = {tool.name: tool for tool in tools if tool.id in session.grant.tools}
         self.plugins = plugins
+        # Awaited when a call is about to run, which any of them can refuse.
+        self.before_run: list[Callable[[], Awaitable[None]]] = []
         self._used = used
         self._decider = Decider(session.grant)
         self._make_observers = make_observers
@@ -144,6 +146,8 @@ class Gate:
     ) -> ToolResult:
         if decision.outcome == "ask":
             await self._approve(call, parsed, decision)
+        for step in self.before_run:
+            await step()
         await self._validate(call, parsed)
         observers: Sequence[Observer] = ()
         if decision.changes:

@@ -85,6 +85,8 @@ class Session:
         self.listener = listener
         self.approver = approver
         self.asker = asker
+        # Its name in the audit record.
+        self.front = "python"
         # Other folds over the events, such as tracing.
         self.recorders: list[Emit] = []
         # Shown at the start of the first run.

@@ -60,7 +60,12 @@ class Handlers:
         handlers = cls(options)
         approver = options.approver or handlers._approve
         async with app.open(
-            profile, user=user, approver=approver, asker=handlers._answer, emit=handlers._emit
+            profile,
+            user=user,
+            approver=approver,
+            asker=handlers._answer,
+            emit=handlers._emit,
+            front="gateway",
         ) as session:
             await handlers._prepare(app, session)
             async with session.running():

@@ -178,6 +178,7 @@ def _run_request(user: User, body: CompletionRequest) -> RunRequest:
     if not messages or not isinstance(last := messages.pop(), UserMessage):
         raise HttpError(400, "The last message must be the user's, and not empty.")
     return RunRequest(
+        front="v1",
         user=user,
         message=last.text,
         images=[part for part in last.content if isinstance(part, Image)],

@@ -47,6 +47,8 @@ class RunRequest(Struct, frozen=True, kw_only=True):
     resent: bool = False
     # A scheduled run gets nothing that its creator lacked.
     within: Grant | None = None
+    # For the audit record.
+    front: str = "http"
 
     @classmethod
     def of(cls, user: User, body: ChatRequest, new_id: str = "") -> RunRequest:
@@ -118,6 +120,7 @@ class Runner:
             why = Removal("is not granted both now and when it was scheduled", "schedule", "Remit")
             resolved = resolved.with_grant(within(resolved.grant, wanted.within, why))
         async with self.live.open(resolved, request) as session:
+            session.front = wanted.front
             await begin(
                 self.app,
                 session,

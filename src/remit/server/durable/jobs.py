@@ -72,7 +72,7 @@ async def attempt(
         own, overtaken = _own_entries(entries[progress.start :] if begun else [], job)
         if (answer := final_answer(own)) is not None:
             return _done(answer, count_stored(own, progress.files_changed), own)
-        wanted = RunRequest.of(user, job.request, session_id)
+        wanted = replace(RunRequest.of(user, job.request, session_id), front="durable")
         must_exist = wanted.must_exist or bool(entries)
         wanted = replace(wanted, profile=job.profile, within=job.within, must_exist=must_exist)
         async with runner.conversation(wanted) as session:
