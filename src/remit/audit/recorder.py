@@ -172,7 +172,7 @@ class Recorder:
             approver=approver,
             call_id=call_id[:100],
             parent_id=self._parent_id,
-            workspace=session.grant.workspace,
+            workspace=session.grant.project,
             reference=self._reference,
         )
         self._log.add(record)
