@@ -1,4 +1,5 @@
 from dataclasses import dataclass
+from decimal import Decimal
 from typing import Any
 
 import pytest
@@ -22,6 +23,7 @@ def act(
     labels: list[str] | None = None,
     target: Target | None = None,
     path: str = ".",
+    price: Decimal = Decimal(0),
 ) -> str:
     """Act."""
     return "acted"
@@ -57,6 +59,17 @@ RAW = Tool(
         ({"unless": {"path": "docs/*"}}, {"path": "docs/../src/a"}, True),
         ({"unless": {"path": "docs/*"}}, {"path": "./docs//a"}, False),
         ({"when": {"path": "secret/*"}}, {"path": "link/a"}, True),
+        ({"when": {"path": "link/*"}}, {"path": "link/a"}, True),
+        ({"unless": {"path": "link/*"}}, {"path": "secret/a"}, True),
+        ({"when": {"path": "./secret/*"}}, {"path": "secret/a"}, True),
+        ({"unless": {"path": "./docs/*"}}, {"path": "docs/a"}, False),
+        ({"when": {"path": "~/notes/*"}}, {"path": "~/notes/a"}, True),
+        ({"when": {"path": "/*"}}, {"path": "a"}, False),
+        ({"when": {"repo": 123}}, {"repo": "123"}, True),
+        ({"when": {"amount": "5"}}, {"amount": 5}, True),
+        ({"when": {"price": {"minimum": 100}}}, {"price": "99.50"}, False),
+        ({"when": {"price": {"minimum": 100}}}, {"price": "100.00"}, True),
+        ({"unless": {"price": {"maximum": 100}}}, {"price": "NaN"}, True),
     ],
 )
 async def test_a_rule_fires_on_its_conditions(workspace, rule, arguments, fires):
@@ -129,6 +142,25 @@ async def test_a_yes_for_the_session_covers_only_the_same_arguments(workspace):
     await Agent(profile, model, approver=approve).run("Go.")
     assert asked == [100, 900]
     assert "the user said no: too much" in model.requests[-1].results[-1].text
+
+
+async def test_a_yes_to_one_rule_does_not_cover_a_call_that_meets_another(workspace):
+    asked = []
+
+    def approve(request):
+        asked.append(request.arguments["amount"])
+        return "session"
+
+    rules = [{"ask": act}, {"ask": act, "when": {"amount": {"minimum": 100}}}]
+    model = ScriptedModel([*(call("act", amount=n) for n in (5, 6, 900)), "Done."])
+    await Agent(Profile("p", tools=[act], rules=rules), model, approver=approve).run("Go.")
+    assert asked == [5, 900]
+
+
+async def test_an_argument_in_another_case_is_judged_too(workspace):
+    agent = Agent(Profile("p", tools=[RAW], rules=[{"deny": RAW, "unless": {"repo": "docs"}}]))
+    assert (await agent.decide("raw", {"repo": "docs"})).outcome == "allow"
+    assert (await agent.decide("raw", {"repo": "docs", "Repo": "prod"})).outcome == "deny"
 
 
 AFTER = {

@@ -81,10 +81,12 @@ class Decider:
             ]
         except Refusal as refusal:
             return Decision.of(refusal)
-        if by_rule := self._by_rule(tool, arguments, needs, used):
+        by_rules = []
+        for by_rule in self._by_rules(tool, arguments, needs, used):
             if by_rule.outcome == "deny":
                 return by_rule
-            asks.insert(0, by_rule)
+            by_rules.append(by_rule)
+        asks = by_rules + asks
         if tool.approval:
             asks.append(Decision("ask", f"{tool.name} always needs approval", "approval", tool.id))
         if grant.unconfined and tool.uses_sandbox:
@@ -97,20 +99,19 @@ class Decider:
             return Decision("allow", "no rule stops it", "tools", source, changes=changes)
         return replace(_one_question(asks), preview=needs.command or "", changes=changes)
 
-    def _by_rule(
+    def _by_rules(
         self, tool: Tool, arguments: dict[str, Any], needs: Needs, used: Collection[str]
-    ) -> Decision | None:
-        if not (rules := self._grant.rules_by_tool.get(tool.id)):
-            return None
+    ) -> Iterator[Decision]:
+        if not self._grant.rules_by_tool.get(tool.id):
+            return
         if tool.id not in self._rules:
-            self._rules[tool.id] = ToolRules(rules, tool.parameters)
-        if not (rule := self._rules[tool.id].first_fired(self._grant, arguments, needs, used)):
-            return None
-        verb = "is denied" if rule.outcome == "deny" else "needs approval"
-        reason = rule.reason or f"{tool.name} {verb}{describe_conditions(rule)}"
-        # A yes to some arguments never covers others.
-        scope = to_json(arguments) if rule.when or rule.unless else None
-        return Decision(rule.outcome, reason, "rules", rule.source, scope, policy=rule.policy)
+            self._rules[tool.id] = ToolRules(self._grant, tool)
+        for rule in self._rules[tool.id].fired(arguments, needs, used):
+            verb = "is denied" if rule.outcome == "deny" else "needs approval"
+            reason = rule.reason or f"{tool.name} {verb}{describe_conditions(rule)}"
+            # A yes to some arguments never covers others.
+            scope = to_json(arguments) if rule.when or rule.unless else rule.after
+            yield Decision(rule.outcome, reason, "rules", rule.source, scope, policy=rule.policy)
 
 
 def describe_conditions(rule: CallRule) -> str:

@@ -7,15 +7,19 @@ joins all of a tool's, so that a call which meets no rule costs a single check i
 import dataclasses
 import re
 from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import suppress
+from decimal import Decimal
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from remit.core.errors import ConfigError
 from remit.core.patterns import wildcard
-from remit.core.tool import Needs, to_json, wire_name
+from remit.core.tool import Needs, Tool, to_json, wire_name
 from remit.policy.grant import Grant
 from remit.policy.limits import CallRule
+from remit.policy.paths import allowed_path
 
 type Schema = dict[str, Any]
 # JSON Schema's keywords pass every value of another type, which must not excuse a call.
@@ -37,34 +41,38 @@ _PATH_NAME = re.compile(r"(.*[._])?(path|paths|file|filename|dir|directory|folde
 class ToolRules:
     """The rules on one tool, compiled."""
 
-    def __init__(self, rules: Sequence[CallRule], parameters: Schema) -> None:
-        self._parameters = parameters
-        self._names = {name for rule in rules for name, _ in rule.when + rule.unless}
+    def __init__(self, grant: Grant, tool: Tool) -> None:
+        self._grant = grant
+        self._parameters = tool.parameters
+        self._rules = grant.rules_by_tool[tool.id]
+        self._names = {name for rule in self._rules for name, _ in rule.when + rule.unless}
         # Rules with the same `after` come into force together.
-        self._groups: dict[tuple[str, ...], list[CallRule]] = {}
-        for rule in rules:
-            self._groups.setdefault(rule.after, []).append(rule)
-        self._any = {after: _any_fires(group) for after, group in self._groups.items()}
-        self._order = {rule: position for position, rule in enumerate(rules)}
+        groups: dict[tuple[str, ...], list[CallRule]] = {}
+        for rule in self._rules:
+            groups.setdefault(rule.after, []).append(_with_resolved_paths(rule, grant))
+        self._any = {after: _any_fires(group) for after, group in groups.items()}
         self._each: dict[CallRule, Callable[[Any], bool]] = {}
 
-    def first_fired(
-        self, grant: Grant, arguments: dict[str, Any], needs: Needs, used: Collection[str]
-    ) -> CallRule | None:
-        values = self._values(grant, arguments, needs)
-        fired = (
-            next(rule for rule in self._groups[after] if self._fires(rule, values))
+    def fired(
+        self, arguments: dict[str, Any], needs: Needs, used: Collection[str]
+    ) -> Iterator[CallRule]:
+        """The rules that a call meets, in the grant's order."""
+        values = self._values(arguments, needs)
+        met = {
+            after
             for after, any_fires in self._any.items()
             if any_fires(values) and _in_force(after, used)
-        )
-        return min(fired, key=self._order.__getitem__, default=None)
+        }
+        for rule in self._rules if met else ():
+            if rule.after in met and self._fires(rule, values):
+                yield rule
 
     def _fires(self, rule: CallRule, values: dict[str, Any]) -> bool:
         if rule not in self._each:
-            self._each[rule] = _any_fires([rule])
+            self._each[rule] = _any_fires([_with_resolved_paths(rule, self._grant)])
         return self._each[rule](values)
 
-    def _values(self, grant: Grant, arguments: dict[str, Any], needs: Needs) -> dict[str, Any]:
+    def _values(self, arguments: dict[str, Any], needs: Needs) -> dict[str, Any]:
         """By name, each value that a rule tests. A name that passes through a list has several."""
         paths = {*needs.reads, *needs.writes}
 
@@ -72,17 +80,47 @@ class ToolRules:
             if isinstance(value, list):
                 return [resolved(name, item) for item in value]
             if isinstance(value, str) and (value in paths or _PATH_NAME.fullmatch(name)):
-                return grant.relative(grant.real_path(value))
+                return _resolved(value, self._grant)
             return value
 
         values = {}
         for name in self._names:
-            first, *rest = name.split(".")
-            given = {first: _plain(arguments[first])} if first in arguments else {}
-            found = list(_look_up(given, [first, *rest], self._parameters, self._parameters))
+            parts = name.split(".")
+            given = {key: _plain(arguments[key]) for key in _keys_like(parts[0], arguments)}
+            found = list(_look_up(given, parts, self._parameters, self._parameters))
             if _MISSING not in found:
                 values[name] = resolved(name, found)
         return values
+
+
+def _resolved(path: str, grant: Grant) -> str:
+    """For an isolated child, a file of the real workspace has the same name as its copy."""
+    return grant.relative(grant.real_path(path)).removeprefix(f"{grant.project}/")
+
+
+def _with_resolved_paths(rule: CallRule, grant: Grant) -> CallRule:
+    """Write a rule's paths as arguments are, so that `./a/*` and `~/.ssh/*` can match one."""
+
+    def tests(pairs: tuple[tuple[str, str], ...], follow: bool) -> tuple[tuple[str, str], ...]:
+        def forms(item: Any) -> list[Any]:
+            if not isinstance(item, str) or "\0" in item:
+                return [item]
+            return [item, allowed_path(item, grant.project), *[_resolved(item, grant)] * follow]
+
+        return tuple(
+            (name, to_json([*map(forms, _alternatives(msgspec.json.decode(test)))]).decode())
+            if _PATH_NAME.fullmatch(name)
+            else (name, test)
+            for name, test in pairs
+        )
+
+    # An agent can make a symlink in the workspace, so none there may widen an `unless`.
+    return replace(rule, when=tests(rule.when, True), unless=tests(rule.unless, False))
+
+
+def _keys_like(name: str, value: dict[str, Any]) -> list[str]:
+    """Some servers, such as those in Go, take `Repo` for `repo`, so both must be judged."""
+    return [key for key in value if key.casefold() == name.casefold()]
 
 
 _MISSING = object()
@@ -92,6 +130,9 @@ def _plain(value: Any) -> Any:
     """A parsed argument as JSON's values, with the defaults that parsing filled in."""
     if dataclasses.is_dataclass(value):
         value = {each.name: getattr(value, each.name) for each in dataclasses.fields(value)}
+    elif isinstance(value, Decimal) and value.is_finite():
+        # JSON would make it a string, which no `minimum` can judge.
+        return float(value)
     if isinstance(value, dict):
         return {str(key): _plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
@@ -106,11 +147,14 @@ def _look_up(value: Any, names: Sequence[str], schema: Schema, root: Schema) -> 
         for item in value:
             yield from _look_up(item, names, schema, root)
     else:
-        inner = _properties(schema, root).get(names[0], {})
-        if isinstance(value, dict) and (names[0] in value or "default" in inner):
-            yield from _look_up(value.get(names[0], inner.get("default")), names[1:], inner, root)
-        else:
+        name, known = names[0], _properties(schema, root)
+        inner = known.get(name, {})
+        if not (isinstance(value, dict) and (name in value or "default" in inner)):
             yield _MISSING
+            return
+        others = (value[key] for key in _keys_like(name, value) if key not in (name, *known))
+        for each in (value.get(name, inner.get("default")), *others):
+            yield from _look_up(each, names[1:], inner, root)
 
 
 def _properties(schema: Any, root: Schema, depth: int = 0) -> dict[str, Schema]:
@@ -199,12 +243,22 @@ def _schema(rule: CallRule) -> Schema:
 
 def _could_hold(test: Any) -> Schema:
     """Of several values, or of a list's items, one is enough to make a rule fire."""
-    scalar, schemas = _compile(test)
+    scalar, schemas = _compile([*map(_spellings, _alternatives(test))])
     return {
         "contains": {
             "anyOf": [*scalar, *({"type": "array", "contains": s} for s in scalar), *schemas, False]
         }
     }
+
+
+def _spellings(item: Any) -> list[Any]:
+    """YAML reads `account: 123` as a number, and the tool may take text; or the reverse."""
+    if isinstance(item, bool | int | float):
+        return [item, to_json(item).decode()]
+    if isinstance(item, str):
+        with suppress(msgspec.DecodeError):
+            return [item, msgspec.json.decode(item, type=bool | int | float)]
+    return [item]
 
 
 def _surely_holds(test: Any) -> Schema:
