@@ -88,3 +88,15 @@ async def test_a_missing_file_stops_the_run(policy):
     policy("").unlink()
     with pytest.raises(ConfigError, match=r"policy\.md"):
         await Agent().decide("time_now")
+
+
+async def test_a_file_that_it_extends_does_not_lift_its_tools(policy, tmp_path):
+    write(tmp_path / "base.md", profile_text("base", "deny: [file_glob]"))
+    policy("extends: ./base.md\ntools: [read]")
+    decisions = [await Agent().decide(name) for name in ("file_list", "time_now")]
+    assert [each.outcome for each in decisions] == ["allow", "deny"]
+
+
+def test_exec_judges_a_rule_on_any_argument_of_the_shell(policy, cli):
+    policy("rules:\n  - deny: shell\n    when: {timeout: {minimum: 600}}")
+    assert cli("exec", "--", "sh", "-c", "exit 7").returncode == 7

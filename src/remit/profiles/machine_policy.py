@@ -56,7 +56,9 @@ def _read(path: Path, library: Library, below: tuple[Path, ...] = ()) -> Profile
 def policy_limits(policy: Profile, workspace: str) -> Limits:
     """A policy limits only what it mentions."""
     limits, where = profile_limits(policy, workspace, []), policy.origin.where
-    tools = tuple(rule.pattern for rule in allow_rules(policy))
+    # Tools add up through `extends`, where a file that leaves them out must not add every one.
+    listed = allow_rules(policy)
+    tools = tuple(rule.pattern for rule in [each for each in listed if not each.implicit] or listed)
     turns = next(policy.inherited("max_turns"), None)
     asking = Limits(
         confirm_writes=limits.confirm_writes,

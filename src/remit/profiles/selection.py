@@ -36,7 +36,7 @@ def allow_rules(profile: Profile) -> list[Rule]:
     if profile.tools == ():
         return bundled
     if profile.tools is None and not profile.extends and not profile.capabilities:
-        return [Rule("*", profile.source)]
+        return [Rule("*", profile.source, implicit=True)]
     inherited = [rule for parent in profile.parents for rule in allow_rules(parent)]
     return inherited + rules_of(profile, "tools", profile.tools or ()) + bundled
 
