@@ -1,6 +1,7 @@
 """`remit exec`: run any command as a shell call through the gate, with no model."""
 
 import asyncio
+import copy
 import os
 import shlex
 import signal
@@ -20,8 +21,9 @@ from remit.cli.output import run_async, safe, warn
 from remit.context.session import CallContext
 from remit.core.errors import Refusal, ToolError
 from remit.core.protocols import Process, Sandbox
-from remit.core.tool import Needs, Tool, ToolResult, tool
+from remit.core.tool import Tool, ToolResult
 from remit.sandbox.usage import descendants
+from remit.tools.catalogue import Catalogue
 
 
 @click.command("exec", context_settings={"allow_interspersed_args": False})
@@ -64,9 +66,7 @@ def exec_command(profile: str, yes: bool, command: tuple[str, ...]) -> int:
 def _attached_shell(argv: Sequence[str], statuses: list[int]) -> Tool:
     """The shell tool, but with the user's own standard streams. It adds to `statuses`."""
 
-    @tool(effects={"exec"}, timeout=None, needs=lambda given: Needs(command=given["command"]))
-    async def shell_exec(command: str, context: CallContext) -> ToolResult:
-        """Run a command."""
+    async def shell_exec(command: str, context: CallContext, **_: object) -> ToolResult:
         sandbox = context.session.sandbox
         # A hook may have rewritten the line.
         status = await _run(
@@ -79,7 +79,11 @@ def _attached_shell(argv: Sequence[str], statuses: list[int]) -> Tool:
             said = said or sandbox.notes()
         return ToolResult(said, {"exit_code": statuses[-1]}, is_error=bool(status))
 
-    return shell_exec
+    built_in = Catalogue().load("tool::shell_exec")
+    attached = copy.copy(built_in)
+    # It keeps the built-in's arguments, since a rule may test any of them.
+    attached.arguments, attached.function = built_in.arguments, shell_exec
+    return attached
 
 
 async def _run(sandbox: Sandbox, command: Sequence[str]) -> int:
