@@ -71,6 +71,23 @@ async def test_max_cost_needs_a_price(workspace):
         await Agent("chat", ScriptedModel([]), max_cost=1).run("Go.")
 
 
+async def test_a_child_of_unknown_price_does_not_lift_max_cost(workspace, monkeypatch):
+    kid = Profile("kid", model="ollama:unpriced")
+    spawn = call("agent_spawn", agent_id="kid", prompt="Go.")
+    model = Priced([costing(1, spawn, call("agent_wait")), costing(1)])
+    agent = Agent(Profile("p", tools=["subagent"], delegates=[kid]), model, max_cost=1)
+    monkeypatch.setattr("remit.models.open_model", lambda *_: ScriptedModel([costing(1)]))
+    with pytest.raises(Stopped, match="unknown price"):
+        await agent.run("Go.")
+
+
+async def test_max_tokens_holds_where_the_server_reports_no_usage(workspace):
+    model = ScriptedModel(call("page", number=n) for n in itertools.count())
+    with pytest.raises(Stopped, match="max_tokens"):
+        await Agent(model=model, tools=[page], max_tokens=5000).run("Go.")
+    assert len(model.requests) < 8
+
+
 def test_a_budget_on_the_command_line_exits_1(cli):
     with ModelServer([[("time_now", {})], "Done."]) as server:
         done = cli("--max-tokens", "12", "Go.", env=server.env)

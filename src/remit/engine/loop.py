@@ -64,6 +64,9 @@ class Loop:
                 await self.history.add(UserMessage((Text(self.inbox.pop(0)),)))
             run.check_budget(min(self.history.tokens, self._window))
             reply = await self._reply()
+            if not reply.usage.total:
+                # Some servers report no usage, and `max_tokens` must hold on those too.
+                run.tokens_used += self.history.tokens
             if reply.calls or self.inbox:
                 await self._run_calls(reply.calls)
                 self._repeats.end_turn()

@@ -25,14 +25,18 @@ class Run(ReceiptCounter):
 
     def spent(self, coming_tokens: int = 0) -> str:
         """Say which cap on tokens or cost the run and its descendants have reached, if any."""
-        cost = self.receipt.cost or 0
+        cost = self.receipt.cost
         for cap in self.budget:
             if cap.rule == "max_tokens" and self.tokens_used + coming_tokens >= cap.amount:
                 used = f"{self.tokens_used:,} of {cap.amount:,.0f} tokens are used"
                 if self.tokens_used < cap.amount:
                     used += f", and the next request needs about {coming_tokens:,}"
                 return f"{used} (`max_tokens`, {cap.source})"
-            if cap.rule == "max_cost" and cost >= cap.amount:
+            if cap.rule != "max_cost":
+                continue
+            if cost is None:
+                return f"a model of unknown price was used (`max_cost`, {cap.source})"
+            if cost >= cap.amount:
                 return f"${cost:.4g} of ${cap.amount:g} is used (`max_cost`, {cap.source})"
         return ""
 
