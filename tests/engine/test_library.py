@@ -128,3 +128,9 @@ def test_a_profiles_model_settings_reach_the_provider(cli, workspace):
         cli("-p", "b.toml", "Hi.", env=server.env)
     sent = json.dumps(server.requests[0], default=vars)
     assert '"temperature": 0.2' in sent and ": 77" in sent
+
+
+async def test_an_empty_list_of_tools_is_no_tools(workspace):
+    model = ScriptedModel(["Hello."])
+    await Agent(model=model, tools=[]).run("Hi.")
+    assert model.requests[0].tool_names == []

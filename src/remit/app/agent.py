@@ -51,7 +51,7 @@ class Agent:
 
     Args:
         profile: A `Profile`, a name, a path, or a function from a `RequestContext` to a profile.
-            Omitted, it is `tools` alone, or with none `default` or a resumed session's own.
+            Omitted, it is `tools` alone; without those, `default` or a resumed session's own.
         model: `provider:name`, or a model object such as `ScriptedModel`.
         tools: Custom tools, which the agent gets on top of the profile's, within its limits.
         approver: Answers approvals with `True`, `False` or `"session"`. Without it, all are no.
@@ -66,7 +66,7 @@ class Agent:
         model: str | Model | None = None,
         *,
         workspace: str | os.PathLike[str] | None = None,
-        tools: Sequence[Tool] = (),
+        tools: Sequence[Tool] | None = None,
         plugins: Sequence[Plugin] = (),
         approver: Approver | None = None,
         asker: Asker | None = None,
@@ -76,6 +76,10 @@ class Agent:
         max_cost: float | None = None,
         store: bool | None = None,
     ) -> None:
+        # An empty list too, since a list that a program computes must not turn into every tool.
+        if profile is None and tools is not None:
+            profile = Profile("agent")
+        tools = tools or ()
         for given, kind in ((tools, Tool), (plugins, Plugin)):
             if wrong := [each for each in given if not isinstance(each, kind)]:
                 raise ConfigError(f"{wrong[0]!r} is not a {kind.__name__} object.")
@@ -85,8 +89,6 @@ class Agent:
             self.app.configure(keep_sessions=False)
         elif store is None and getattr(model, "is_scripted", False):
             self.app.configure(database=_temporary_database(self.app.settings.folders.data))
-        if profile is None and tools:
-            profile = Profile("agent")
         # Read now, so that a wrong name fails here and a later change to the file does nothing.
         if isinstance(profile, str | os.PathLike):
             profile = self.app.library.find(profile)
