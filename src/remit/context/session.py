@@ -2,7 +2,7 @@
 
 import asyncio
 import threading
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Collection, Hashable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack
 from contextvars import ContextVar
 from pathlib import Path
@@ -57,6 +57,10 @@ class SessionView(Protocol):
     @property
     def root_run(self) -> tuple[str, str]:
         """The ids of the main agent's session and current run, which its subagents share."""
+
+    @property
+    def used_tools(self) -> Collection[str]:
+        """The ids of the tools that have given a result to this agent, a parent or a child."""
 
     def emit(self, event: Event) -> None:
         """Put an event on the stream. Call it from the session's event loop."""

@@ -1,7 +1,7 @@
 """The one session: an agent's grant, gate, loop and live resources, and its stream of events."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Hashable, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Hashable, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
 from typing import Any, Protocol
@@ -97,6 +97,7 @@ class Session:
         self.parent_run: tuple[str, str] | None = None
         self.budget: Sequence[Cap] = grant.caps
         self.used = used or UsedTools()
+        self.used.ids.update(grant.used)
         # The current or the latest one. Calls outside `running` count here too.
         self.run = Run(self.budget)
         self.gate = Gate(self, tools, plugins, self.used, lambda: services.observers(self))
@@ -126,6 +127,10 @@ class Session:
     @property
     def root_run(self) -> tuple[str, str]:
         return self.parent_run or (self.id, self.run.id)
+
+    @property
+    def used_tools(self) -> Collection[str]:
+        return self.used.ids
 
     def has_changed(self, name: str) -> bool:
         return name in self.run.files

@@ -45,6 +45,8 @@ class Grant(Limits, frozen=True, kw_only=True):
 
     # By tool id, those of `rules` that name the tool. Their `after` holds the ids that it names.
     rules_by_tool: dict[str, tuple[CallRule, ...]] = field(default_factory=dict)
+    # The tools that had given a result to the agent that scheduled this one, for `after`.
+    used: tuple[str, ...] = ()
 
     delegates: tuple[Rule, ...] = ()
     # 0 for the main agent, 1 for its children, and so on.

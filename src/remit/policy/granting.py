@@ -145,8 +145,13 @@ def within(now: Grant, then: Grant, removal: Removal) -> Grant:
     # The later run counts as a descendant, so a scheduled run makes no schedule.
     lost = now.tools.keys() - inherited(then).tools
     grant = remove_tools(narrow(now, then), dict.fromkeys(lost, removal))
-    grant = with_rules(grant, then.rules_by_tool)
+    grant = having_used(with_rules(grant, then.rules_by_tool), then.used)
     return keep_delegates(grant, (rule.pattern for rule in then.delegates))
+
+
+def having_used(grant: Grant, tool_ids: Iterable[str]) -> Grant:
+    """For a later run, in which rules with `after` hold as they do now."""
+    return replace(grant, used=tuple(sorted({*grant.used, *tool_ids})))
 
 
 def inherited(parent: Grant) -> Grant:
