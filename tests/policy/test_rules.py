@@ -4,7 +4,7 @@ from typing import Any
 
 import pytest
 
-from remit import Agent, ConfigError, Deny, Plugin, Profile, Tool, tool
+from remit import Agent, ConfigError, Deny, Plugin, Profile, Tool, filter_tools, tool
 from remit.testing import ScriptedModel, call
 from tests.model_server import ModelServer
 from tests.support import profile_text, write
@@ -123,6 +123,9 @@ async def test_rules_judge_what_a_hook_made_of_the_arguments(workspace):
         ({"deny": "act", "ask": "act"}, "either `deny` or `ask`"),
         ({"deny": "act(repo=prod)"}, "not one tool"),
         ({"deny": "act", "when": {}}, "blank"),
+        ({"deny": "act", "when": {"repo": []}}, "never holds"),
+        ({"deny": "act", "when": {"repo": {"not": {"patern": "^acme/"}}}}, "`patern`"),
+        ({"deny": "act", "when": {"repo": "\ud800"}}, "surrogates"),
     ],
 )
 async def test_a_rule_that_cannot_be_kept_is_an_error(workspace, rule, cause):
@@ -161,6 +164,12 @@ async def test_an_argument_in_another_case_is_judged_too(workspace):
     agent = Agent(Profile("p", tools=[RAW], rules=[{"deny": RAW, "unless": {"repo": "docs"}}]))
     assert (await agent.decide("raw", {"repo": "docs"})).outcome == "allow"
     assert (await agent.decide("raw", {"repo": "docs", "Repo": "prod"})).outcome == "deny"
+
+
+def test_a_filter_drops_only_the_tools_that_a_rule_always_denies(workspace):
+    rules = [{"deny": "wipe"}, {"deny": "file_issue", "unless": {"repo": "docs"}}]
+    definitions = [{"name": "wipe"}, {"name": "file_issue"}]
+    assert filter_tools(definitions, Profile("p", tools=["*"], rules=rules)) == definitions[1:]
 
 
 AFTER = {

@@ -12,6 +12,9 @@ from remit.profiles.profile import Profile
 from remit.profiles.resolve import resolve
 from remit.tools.catalogue import BUILT_IN_NAMES, Catalogue
 
+# A definition need not list its arguments, and no call is judged here.
+ANY = {"additionalProperties": True}
+
 
 def filter_tools[Definition: Mapping[str, Any]](
     definitions: Iterable[Definition], profile: str | Profile
@@ -34,12 +37,18 @@ def filter_tools[Definition: Mapping[str, Any]](
         if effects is None and tool_id in BUILT_IN_NAMES:
             tools.append((definition, built_in.load(tool_id)))
         else:
-            tools.append((definition, Tool(dict, name=tool_id, effects=effects)))
+            tools.append((definition, Tool(dict, name=tool_id, effects=effects, parameters=ANY)))
     by_id = {tool.id: tool for _, tool in tools}
     names = BUILT_IN_NAMES | {tool.id: tool.name for tool in by_id.values()}
-    unused: Tool = Tool(dict, effects=())
+    unused: Tool = Tool(dict, effects=(), parameters=ANY)
     grant, _ = resolve(found, names, lambda tool_id: by_id.get(tool_id, unused), str(Path.cwd()))
-    return [definition for definition, tool in tools if tool.id in grant.tools]
+    denied = {
+        tool_id
+        for tool_id, rules in grant.rules_by_tool.items()
+        if any(r.outcome == "deny" and not (r.when or r.unless or r.after) for r in rules)
+    }
+    kept = grant.tools.keys() - denied
+    return [definition for definition, tool in tools if tool.id in kept]
 
 
 def _key(definition: Mapping[str, Any]) -> str:

@@ -173,14 +173,14 @@ def _properties(schema: Any, root: Schema, depth: int = 0) -> dict[str, Schema]:
 
 
 def has_argument(parameters: Schema, name: str) -> bool:
-    """An inner object that lists no properties may hold any."""
+    """An object that lists no properties may hold any, if it is an inner one or says so."""
     schema = parameters
     for part in name.split("."):
         properties = _properties(schema, parameters)
         if part not in properties:
             return (
                 not properties
-                and schema is not parameters
+                and (schema is not parameters or schema.get("additionalProperties") is True)
                 and schema.get("type", "object") == "object"
             )
         schema = properties[part]
@@ -195,16 +195,33 @@ def _in_force(after: Sequence[str], used: Collection[str]) -> bool:
 
 def check_tests(rule: CallRule) -> None:
     """Raise `ConfigError` if a test is no JSON Schema, or has a keyword that would test nothing."""
-    for name, test in rule.when + rule.unless:
-        for schema in _alternatives(msgspec.json.decode(test)):
-            if not isinstance(schema, dict):
-                continue
-            if unknown := [key for key in schema if key not in (*_TYPE_OF, *_OTHER_KEYWORDS)]:
-                raise ConfigError(
-                    f"{rule.source}: the test of `{name}` has `{unknown[0]}`, which is no JSON "
-                    f"Schema keyword. A nested argument is written `{name}.{unknown[0]}`."
-                )
-            _any_fires([rule])
+    for name, test in rule.when:
+        if test == "[]":
+            raise ConfigError(f"{rule.source}: the test of `{name}` is blank, so it never holds.")
+    keywords = [
+        (name, keyword)
+        for name, test in rule.when + rule.unless
+        for keyword in _keywords(msgspec.json.decode(test))
+    ]
+    for name, keyword in keywords:
+        if keyword not in (*_TYPE_OF, *_OTHER_KEYWORDS):
+            raise ConfigError(
+                f"{rule.source}: the test of `{name}` has `{keyword}`, which is no JSON "
+                f"Schema keyword. A nested argument is written `{name}.{keyword}`."
+            )
+    if keywords:
+        _any_fires([rule])
+
+
+def _keywords(test: Any) -> Iterator[str]:
+    """The keywords of a test's schemas, at every depth."""
+    for schema in _alternatives(test):
+        for keyword, inner in schema.items() if isinstance(schema, dict) else ():
+            yield keyword
+            if keyword in ("properties", "patternProperties") and isinstance(inner, dict):
+                yield from _keywords(list(inner.values()))
+            elif keyword not in ("enum", "const"):
+                yield from _keywords(inner)
 
 
 def _any_fires(rules: Sequence[CallRule]) -> Callable[[Any], bool]:

@@ -175,7 +175,7 @@ def _rule(written: Any, where: str) -> RuleFields:
     try:
         rule = msgspec.convert(values, RuleFields)
         msgspec.json.encode(rule)
-    except (msgspec.ValidationError, TypeError) as error:
+    except (msgspec.ValidationError, TypeError, UnicodeError) as error:
         raise ConfigError(f"{where}: {str(error).replace('`$.', '`')}") from None
     for pattern in (*rule.deny, *rule.ask, *rule.after):
         if not _TOOL_PATTERN.fullmatch(pattern):
