@@ -45,6 +45,15 @@ async def test_output_has_the_type_after_a_retry(workspace, kind):
     assert "does not fit" in model.requests[1].history[-1].text
 
 
+async def test_the_answer_is_the_last_json_fence(workspace):
+    quoted = '```py\nx\n```\nThe form:\n```\n{"urgent": false}\n```\n'
+    model = ScriptedModel(['"\ud800"', f'{quoted}So:\n```JSON\r\n{{"urgent": true}}\r\n```'])
+    agent = Agent("chat", model, store=False)
+    assert (await agent.run("Triage.", output=Plain)).output == Plain(urgent=True)
+    with pytest.raises(ConfigError, match="cannot be an `output`"):
+        await agent.run("Triage.", output=Plain(urgent=True))
+
+
 async def test_retries_are_bounded(workspace):
     with pytest.raises(RemitError, match="does not fit"):
         await Agent("chat", ScriptedModel(["No."] * 3)).run("Triage.", output=Plain)

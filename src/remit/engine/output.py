@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from remit.core.errors import BadArguments
+from remit.core.errors import BadArguments, ConfigError
 from remit.core.signature import SchemaArguments, TypedArguments
 
 ATTEMPTS = 3
@@ -23,8 +23,14 @@ class OutputType:
             def output(result: Any) -> None: ...
 
             output.__annotations__["result"] = kind
-            self._typed = TypedArguments(output)
-            whole = self._typed.schema
+            try:
+                self._typed = TypedArguments(output)
+                whole = self._typed.schema
+            except ConfigError:
+                raise ConfigError(
+                    f"{kind!r} cannot be an `output`. Use a dataclass, a TypedDict, a msgspec "
+                    "struct or a Pydantic model whose fields JSON can hold, or a JSON Schema."
+                ) from None
             definitions = {"$defs": whole["$defs"]} if "$defs" in whole else {}
             self.schema = whole["properties"]["result"] | definitions
             # Providers want an object at the top, and not a reference to one.
@@ -52,9 +58,10 @@ class OutputType:
 
 
 def _decode(text: str) -> Any:
-    """Models often put JSON in a code fence, with a sentence around it."""
-    fenced = re.search(r"^```(?:json)?\n(.*?)^```", text, re.S | re.M)
+    """Models often put JSON in a code fence, after their reasoning and any code that they quote."""
+    fences = re.findall(r"^```(\w*)[ \r]*\n(.*?)^```", text, re.S | re.M)
+    fenced = [body for language, body in fences if language.lower() in ("", "json")]
     try:
-        return msgspec.json.decode(fenced[1] if fenced else text)
-    except (msgspec.DecodeError, RecursionError) as error:
+        return msgspec.json.decode(fenced[-1] if fenced else text)
+    except (msgspec.DecodeError, RecursionError, UnicodeError) as error:
         raise BadArguments(str(error)) from None
