@@ -66,6 +66,12 @@ async def test_a_budget_is_shared_with_descendants_and_the_run_can_go_on(workspa
     assert (await agent.run("Go on.", session_id=result.session_id)).text == "Done."
 
 
+@pytest.mark.parametrize("cap", [{"max_turns": 0}, {"max_tokens": "5"}, {"max_cost": -1}])
+async def test_a_budget_is_a_number_above_zero(workspace, cap):
+    with pytest.raises(ConfigError, match="a number above 0"):
+        await Agent("chat", ScriptedModel(["Done."]), **cap).run("Go.")
+
+
 async def test_max_cost_needs_a_price(workspace):
     with pytest.raises(ConfigError, match="price of scripted"):
         await Agent("chat", ScriptedModel([]), max_cost=1).run("Go.")

@@ -83,6 +83,7 @@ class App(Project):
 
         The other arguments are those of `request`.
         """
+        _check_budget(max_turns=max_turns, max_tokens=max_tokens, max_cost=max_cost)
         request = self.request(**about if resume is None else about | {"session_id": resume})
         async with self, AsyncExitStack() as stack:
             stored = None
@@ -192,7 +193,11 @@ class App(Project):
         return Children(self, session, request, resolved)
 
 
+def _check_budget(**amounts: float | None) -> None:
+    for name, amount in amounts.items():
+        if amount is not None and not (isinstance(amount, int | float) and amount > 0):
+            raise ConfigError(f"`{name}` must be a number above 0, not {amount!r}.")
+
+
 def _cap(rule: Literal["max_tokens", "max_cost"], amount: float | None) -> list[Cap]:
-    if amount is not None and not amount > 0:
-        raise ConfigError(f"`{rule}` must be above 0, not {amount}.")
     return [] if amount is None else [Cap(rule, amount, "set for this run")]
