@@ -187,6 +187,15 @@ async def test_after_holds_from_the_first_result_on_and_in_later_runs(workspace)
     assert (await agent.run("More.", history=first.messages)).receipt.refusals
 
 
+async def test_a_childs_own_after_knows_of_the_parents_earlier_runs(workspace):
+    parent = Profile("p", tools=AFTER["tools"], delegates=[Profile("kid", **AFTER)])
+    delegate = [call("agent_spawn", agent_id="kid", prompt="Go."), call("agent_wait")]
+    steps = [call("time_now"), "One.", delegate, call("uuid_generate"), "Done.", "Two."]
+    agent = Agent(parent, ScriptedModel(steps))
+    first = await agent.run("Go.")
+    assert (await agent.run("More.", session_id=first.session_id)).receipt.children["kid"].refusals
+
+
 @pytest.mark.parametrize("use_subprocess", [False, True])
 @pytest.mark.parametrize("reader", ["parent", "child"])
 async def test_after_crosses_between_parent_and_child(

@@ -98,7 +98,8 @@ async def begin(
     if stored:
         entries = await store.entries(session.user, session.id)
         history.restore(entries)
-        if any(rule.after for rule in session.grant.rules):
+        # A subagent's profile may have such a rule where this one has none.
+        if "subagents" in resolved.families or any(rule.after for rule in session.grant.rules):
             await _recall_used(store, session, session.id, entries)
 
 
