@@ -149,6 +149,26 @@ async def test_a_schedule_keeps_its_creators_grant(serve):
     assert (await http.get("/schedules")).json() == []
 
 
+async def test_a_scheduled_run_is_after_what_its_creator_had_read(serve):
+    def step(request):
+        if request.results:
+            return "Done."
+        if request.history[0].text == "Tick.":
+            return call("uuid_generate")
+        return [call("time_now"), call("schedule_create", cron="* * * * * *", prompt="Tick.")]
+
+    async def runs():
+        return (await http.get("/runs")).json()
+
+    tools = ["time_now", "uuid_generate", "tool::schedule_*"]
+    profile = Profile("p", tools=tools, rules=[{"deny": "uuid_generate", "after": "time_now"}])
+    limits = Limits(schedule_seconds=1)
+    http = await serve(iter(lambda: step, None), [profile], durable=True, limits=limits)
+    await stream(http, message="Plan.")
+    run = await finished(http, (await until(runs))[-1])
+    assert [refusal["rule"] for refusal in run["receipt"]["refusals"]] == ["rules"]
+
+
 async def test_a_subagent_gets_no_schedule_tools(serve):
     def step(request):
         if request.history[0].text == "Child.":

@@ -4,6 +4,7 @@ from starlette.requests import Request
 
 from remit.context.session import CallContext
 from remit.core.tool import Tool, tool
+from remit.policy.granting import having_used
 from remit.server.durable.queue import Queue
 from remit.server.routing import USER, Endpoint, Page
 from remit.server.shapes import ChatRequest, Done, RunView, ScheduleView
@@ -54,7 +55,8 @@ def schedule_tools(queue: Queue) -> list[Tool]:
         """Run a prompt on a cron schedule ("0 9 * * 1-5"), each time in a new, unattended
         session with your present tools and limits."""
         schedules = await queue.schedules()
-        made = await schedules.create(context.user, context.grant, cron, prompt, timezone)
+        grant = having_used(context.grant, context.session.used_tools)
+        made = await schedules.create(context.user, grant, cron, prompt, timezone)
         return f"Scheduled as {made.id}. The first run is at {made.next_run}."
 
     @tool(effects={"read"})
