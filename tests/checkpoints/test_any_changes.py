@@ -65,9 +65,19 @@ def any_script(dice, length):
     return "{ " + "; ".join(any_command(dice) for _ in range(length)) + "; } 2>&-; true"
 
 
+def patched(folder, patch):
+    """Apply it in an index. In a folder, git fails at an empty folder or a loop of links."""
+    script = (
+        "git init -q --template= && git add -A && git apply --cached --allow-empty"
+        f" && git checkout-index -a --prefix={folder}-patched/"
+    )
+    subprocess.run(script, shell=True, input=patch, cwd=folder, check=True)
+    return tree(f"{folder}-patched")
+
+
 def as_git_sees(files):
     return {
-        path: (mode[:5], int(mode, 8) & 0o100, content)
+        path: (int(mode, 8) & 0o170100, content)
         for path, (mode, content) in files.items()
         if content is not None
     }
@@ -89,11 +99,7 @@ async def test_undo_and_redo_give_back_each_tree(workspace, tmp_path, seed):
         if (after := tree(workspace)) == before:
             continue
         states.append((before, after))
-        if patch := history().diff().patch:
-            # Git knows no empty folders, and fails where one is in a file's way.
-            sh(f"find {copy} -mindepth 1 -type d -empty -delete")
-            subprocess.run(["git", "apply"], input=patch, cwd=copy, check=True)
-        assert as_git_sees(tree(copy)) == as_git_sees(after)
+        assert as_git_sees(patched(copy, history().diff().patch)) == as_git_sees(after)
     assert states
     for before, _ in reversed(states):
         assert history().undo().is_complete
