@@ -5,6 +5,8 @@ from typing import Any
 import pytest
 
 from remit import Agent, ConfigError, Deny, Plugin, Profile, Tool, filter_tools, tool
+from remit.core.messages import Text, ToolMessage, UserMessage
+from remit.engine.compaction import HEADING
 from remit.testing import ScriptedModel, call
 from tests.model_server import ModelServer
 from tests.support import profile_text, write
@@ -185,6 +187,20 @@ async def test_after_holds_from_the_first_result_on_and_in_later_runs(workspace)
     assert not first.receipt.refusals
     assert (await agent.run("More.", session_id=first.session_id)).receipt.refusals
     assert (await agent.run("More.", history=first.messages)).receipt.refusals
+
+
+@pytest.mark.parametrize(
+    ("earlier", "outcome"),
+    [
+        (UserMessage((Text("Hello."),)), []),
+        (UserMessage((Text(f"{HEADING}\nIt is noon."),)), ["rules"]),
+        (ToolMessage("1", "agent_wait", (Text("Noon."),), False, "tool::agent_wait"), ["rules"]),
+    ],
+)
+async def test_after_holds_where_a_given_history_may_hide_the_result(workspace, earlier, outcome):
+    agent = Agent(Profile("p", **AFTER), ScriptedModel([call("uuid_generate"), "Done."]))
+    receipt = (await agent.run("Go.", history=[earlier])).receipt
+    assert [each.rule for each in receipt.refusals] == outcome
 
 
 async def test_a_childs_own_after_knows_of_the_parents_earlier_runs(workspace):

@@ -37,6 +37,7 @@ from remit.engine.run import Run
 from remit.engine.used import UsedTools
 from remit.policy.grant import Grant
 from remit.policy.limits import Cap
+from remit.policy.rules import ANY_TOOL
 
 MAX_PROMPT_CHARACTERS = 8 << 20
 # A part of the system prompt: text, or a function, sync or async, from the session to text.
@@ -157,6 +158,8 @@ class Session:
             await self.loop.history.add(message)
             if isinstance(message, ToolMessage) and not message.refused_by:
                 self.used.add(message.tool)
+            if _hides_its_tools(message):
+                self.used.add(ANY_TOOL)
 
     async def send(
         self, prompt: str | None, images: Sequence[Image] = (), *, output: Any = None
@@ -286,6 +289,15 @@ class Session:
             await self.cleanup.aclose()
         finally:
             await self.gate.run_ended()
+
+
+def _hides_its_tools(message: Message) -> bool:
+    """A summary and a subagent's answer do not say which tools their text came from."""
+    from remit.engine.compaction import HEADING
+
+    if isinstance(message, ToolMessage):
+        return message.tool.startswith("tool::agent_") and not message.refused_by
+    return isinstance(message, UserMessage) and message.text.startswith(HEADING)
 
 
 def user_message(prompt: str, images: Sequence[Image] = ()) -> UserMessage:

@@ -22,6 +22,8 @@ from remit.policy.limits import CallRule
 from remit.policy.paths import allowed_path
 
 type Schema = dict[str, Any]
+# Among the used tools, it stands for results that could have come from any tool.
+ANY_TOOL = "*"
 # JSON Schema's keywords pass every value of another type, which must not excuse a call.
 _TYPE_OF = {
     **dict.fromkeys(("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"), "number"),
@@ -190,6 +192,8 @@ def has_argument(parameters: Schema, name: str) -> bool:
 def _in_force(after: Sequence[str], used: Collection[str]) -> bool:
     # A parent or a child may have tools that this agent's catalogue does not know.
     names = (name for tool_id in used for name in (tool_id, wire_name(tool_id)))
+    if ANY_TOOL in used:
+        return True
     return not after or any(wildcard(pattern, name) for name in names for pattern in after)
 
 
