@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from remit.policy.conditions import check_tests
 from remit.policy.limits import (
     NO_PERMISSIONS,
     PERMISSIONS,
@@ -20,7 +21,6 @@ from remit.policy.limits import (
 )
 from remit.policy.paths import allowed_path, hidden_paths
 from remit.policy.protected import implicit_rules
-from remit.policy.rules import check_tests
 from remit.profiles.profile import Profile
 from remit.profiles.selection import rules_of
 
