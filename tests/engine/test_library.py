@@ -9,6 +9,8 @@ import pydantic
 import pytest
 
 from remit import Agent, App, CallContext, ConfigError, Message, Profile, RemitError, tool
+from remit.cli.asking import choose_approver
+from remit.core.events import Answered
 from remit.testing import ScriptedModel, call
 from tests.model_server import ModelServer
 from tests.support import require_backend, write
@@ -143,3 +145,19 @@ async def test_an_empty_list_of_tools_is_no_tools(workspace):
     model = ScriptedModel(["Hello."])
     await Agent(model=model, tools=[]).run("Hi.")
     assert model.requests[0].tool_names == []
+
+
+async def test_a_context_that_json_cannot_hold_keeps_a_child_in_this_process(workspace):
+    spawn = call("agent_spawn", agent_id="kid", prompt="Go.", role="verify", isolated=False)
+    model = ScriptedModel([[spawn, call("agent_wait")], "Checked.", "Done."])
+    await Agent(Profile("p", tools=["subagent"]), model).run("Go.", context={(1, 2): "a"})
+    assert "Checked." in model.requests[-1].results[-1].text
+
+
+async def test_a_childs_approval_names_who_gave_it(workspace):
+    spawn = call("agent_spawn", agent_id="kid", prompt="Go.")
+    model = ScriptedModel([[spawn, call("agent_wait")], call("time_now"), "Noon.", "Done."])
+    profile = Profile("p", tools=["subagent", "time_now"], rules=[{"ask": "time_now"}])
+    agent = Agent(profile, model, approver=choose_approver(yes=True))
+    inner = [getattr(event, "event", None) async for event in agent.stream("Go.")]
+    assert [each.by for each in inner if isinstance(each, Answered)] == ["--yes"]

@@ -20,6 +20,8 @@ class Job(Struct, frozen=True, kw_only=True):
     # The main agent's session and run, to which this child's changes belong.
     root_run: tuple[str, str] | None
     can_approve: bool
+    # That of an approver that is not a person, such as `--yes`.
+    approver_name: str = ""
     can_ask: bool
     # The JSON Schema that the answer must fit.
     schema: dict[str, Any] | None = None
@@ -33,6 +35,16 @@ class ParentLink(Struct):
     ask: Callable[[Approval | Question], Awaitable[Any]]
     inbox: list[str]
     used: UsedTools
+
+
+class _ParentsApprover(Struct):
+    """It has the real approver's name, so that no answer of `--yes` is recorded as a person's."""
+
+    parent: ParentLink
+    name: str
+
+    async def __call__(self, request: Approval) -> Any:
+        return await self.parent.ask(request)
 
 
 async def run_job(
@@ -49,7 +61,7 @@ async def run_job(
         workspace=resolved.grant.workspace,
         emit=parent.emit,
         used=parent.used,
-        approver=parent.ask if job.can_approve else None,
+        approver=_ParentsApprover(parent, job.approver_name) if job.can_approve else None,
         asker=parent.ask if job.can_ask else None,
     )
     async with opening as session:

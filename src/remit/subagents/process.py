@@ -88,9 +88,16 @@ def obstacles(app: Opener, resolved: Resolved, model: str | Model, job: Job) -> 
             found.append(f"the functions or delegates of the profile {profile.name}")
     if not isinstance(model, str):
         found.append(f"the model object '{model.name}'")
-    if msgspec.json.decode(to_json(job.context)) != job.context:
+    if not _survives_json(job.context):
         found.append("the run's context")
     return found
+
+
+def _survives_json(value: object) -> bool:
+    try:
+        return bool(msgspec.json.decode(to_json(value)) == value)
+    except TypeError, ValueError, RecursionError:
+        return False
 
 
 class Worker:

@@ -65,6 +65,7 @@ class Children:
             parent_id=session.id if self._above else None,
             root_run=session.root_run if self._above else None,
             can_approve=session.approver is not None,
+            approver_name=getattr(session.approver, "name", ""),
             can_ask=session.asker is not None,
             schema=None if task.output is None else OutputType(task.output).schema,
             context=session.context,
