@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from remit import ConfigError
+from remit import App, ConfigError
 from remit.engine.session import Session
 from tests.enforcement import fronts
 from tests.enforcement.fronts import Rejected
@@ -13,6 +13,7 @@ from tests.support import profile_text, require_backend, write
 
 READ_TOOLS = {"file_read", "file_list", "file_glob", "file_search"}
 WRITE = ("file_write", {"path": "made.txt", "content": "x"})
+RECORDED_AS = {"library": "python", "tools_call": "tools", "subprocess": "subagent"}
 PLUGIN = '''
 from pathlib import Path
 from remit import Deny, Plugin, tool
@@ -220,6 +221,26 @@ async def test_commands_get_the_same_decisions_and_events(under, config, workspa
     assert sum(len(receipt["refusals"]) for receipt in receipts) == 3
     assert [name for receipt in receipts for name in receipt["files_changed"]] == ["made"]
     assert [path.name for path in workspace.iterdir()] == ["made"]
+
+
+@pytest.mark.parametrize("under", fronts.EVERY_FRONT, indirect=True)
+async def test_every_call_is_in_the_audit_record(under):
+    require_backend("bubblewrap")
+    commands = ["touch made", "rm made", "mv made moved"]
+    await under(
+        "tools: [shell]\ncommands:\n  deny: ['rm *']\n  ask: ['mv *']",
+        *(("shell_exec", {"command": command}) for command in commands),
+    )
+    async with App() as app:
+        records = [r for r in await app.store.audit.records(None) if r.profile == "limited"]
+        assert not (await app.store.audit.verify()).problem
+    assert {r.front for r in records} == {RECORDED_AS.get(under.front, under.front)}
+    assert [(r.tool, r.arguments, r.decision, r.rule) for r in records if r.kind == "call"] == [
+        ("tool::shell_exec", {"command": "touch made"}, "allowed", "tools"),
+        ("tool::shell_exec", {"command": "rm made"}, "refused", "commands.deny"),
+        ("tool::shell_exec", {"command": "mv made moved"}, "refused", "commands.ask"),
+    ]
+    assert [r.arguments for r in records if r.kind == "files"] == [{"paths": ["made"]}]
 
 
 @pytest.mark.parametrize("under", fronts.EVERY_FRONT, indirect=True)

@@ -120,7 +120,7 @@ class Recorder:
             why = refusal.rule, refusal.source
             self._add("refusal", kept[1], "refused", *why, result.tool, result.call_id)
         if result.changed:
-            self._files(result.call_id, paths=result.changed)
+            self._files(result.call_id, result.tool, paths=result.changed)
 
     def _abandon_calls(self) -> None:
         """A call that was cancelled before anyone answered never ran."""
@@ -130,10 +130,12 @@ class Recorder:
         self._running.clear()
         self._questions.clear()
 
-    def _files(self, call_id: str = "", **lists: Sequence[str]) -> None:
+    def _files(self, call_id: str = "", by: str = "", **lists: Sequence[str]) -> None:
         for name, paths in lists.items():
             for some in batched(paths, _PATHS_A_RECORD, strict=False):
-                self._add("files", self._keepable({name: some}), "allowed", call_id=call_id)
+                self._add(
+                    "files", self._keepable({name: some}), "allowed", source=by, call_id=call_id
+                )
 
     def _add_call(
         self, call: ToolStarted, arguments: Any, verdict: Verdict, by: str = "", flush: bool = True
