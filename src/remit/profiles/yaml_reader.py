@@ -17,6 +17,9 @@ _WORDS: dict[str, bool | None] = {
     **dict.fromkeys(("", "~", "null"), None),
 }
 _NUMBER = re.compile(r"-?[0-9]{1,18}")
+_DECIMAL = re.compile(r"-?([0-9]{0,18}\.[0-9]{1,18}|[0-9]{1,18}(?=[eE]))([eE][-+]?[0-9]{1,2})?")
+# Under any other key, `3.10` is more likely a name or a version.
+_TAKES_DECIMALS = ("max_cost", "model_settings", "rules", "may_call", "asks", "is_refused")
 
 
 class Malformed(ConfigError):
@@ -94,7 +97,7 @@ class _YamlReader:
             raise self._error(event, f"put `{event.tag}` in quotes; a bare `!` starts a YAML tag")
         value: Any
         if kind is yaml.ScalarEvent:
-            value = _scalar(event)
+            value = _scalar(event, key)
         elif kind is yaml.SequenceStartEvent:
             value = self._sequence(key, depth)
         else:
@@ -133,9 +136,11 @@ class _YamlReader:
         return Malformed(f"{self._source}:{self._line(event)}: {problem}.")
 
 
-def _scalar(event: Any) -> Any:
+def _scalar(event: Any, key: str) -> Any:
     if event.style:
         return event.value
     if _NUMBER.fullmatch(event.value):
         return int(event.value)
+    if key.partition(".")[0] in _TAKES_DECIMALS and _DECIMAL.fullmatch(event.value):
+        return float(event.value)
     return _WORDS.get(event.value.lower(), event.value)
