@@ -5,11 +5,15 @@ from collections.abc import Iterable
 from pathlib import Path
 
 import click
+from msgspec.structs import replace
 
 from remit.app import App
+from remit.cli.audit import Moment
 from remit.cli.options import complete_profile, json_option, mcp_config_option
-from remit.cli.output import print_json, print_table, run_async, safe, warn
+from remit.cli.output import one_line, print_json, print_table, run_async, safe, warn
+from remit.core.audit import AuditFilter
 from remit.core.errors import ConfigError
+from remit.core.tool import to_json
 from remit.profiles.document import SUFFIXES
 from remit.profiles.places import TESTS_SUFFIXES
 from remit.profiles.profile import Profile, file_stem
@@ -20,13 +24,14 @@ from remit.review.dry_run import DryRun
 from remit.review.expectations import Outcome, read_expectations, run_expectations, tests_beside
 from remit.review.explain import Explanation, ToolDecision
 from remit.review.explain import explain as explain_profile
-from remit.review.revision import compare_with_revision
+from remit.review.replay import Replay, replay
+from remit.review.revision import Pair, pairs_with_revision
 from remit.review.suggest import Suggestion
 from remit.review.suggest import suggest as suggest_profile
 
 type Names = tuple[str, ...]
 _SAID = {"may_call": "may call", "asks": "asks", "is_refused": "is refused", "error": "error"}
-_FORBIDDING = ("deny", "paths.hide", "paths.protect", "commands.ask", "commands.deny")
+_FORBIDDING = ("deny", "rules", "paths.hide", "paths.protect", "commands.ask", "commands.deny")
 
 
 @click.command()
@@ -92,15 +97,31 @@ def _print_decisions(decisions: list[ToolDecision]) -> None:
         for each in decisions
     ]
     print_table(("TOOL", "IS", "RULE", "WHERE", "BECAUSE IT"), rows)
+    for rule in dict.fromkeys(rule for each in decisions for rule in each.rules):
+        click.echo(f"Rule: {_shown(rule)}")
 
 
 @click.command()
 @click.argument("names", metavar="A [B]", nargs=-1, shell_complete=complete_profile)
 @click.option("--rev", "--against", metavar="REVISION", help="Compare with a git revision.")
 @click.option("--strict", is_flag=True, help="Fail if B is wider than A.")
+@click.option(
+    "--replay", "replays", is_flag=True, help="Show recorded calls that B decides differently."
+)
+@click.option("--session", metavar="ID", help="Replay this session, whatever its profile.")
+@click.option("--since", type=Moment(), help="Replay only from this age (2h, 7d) or time.")
 @mcp_config_option
 @json_option
-def diff(names: Names, rev: str | None, strict: bool, mcp_configs: Names, as_json: bool) -> int:
+def diff(
+    names: Names,
+    rev: str | None,
+    strict: bool,
+    replays: bool,
+    session: str | None,
+    since: float | None,
+    mcp_configs: Names,
+    as_json: bool,
+) -> int:
     """Show the tools, rules and tokens that B gains and loses against A.
 
     With --rev, compare A, or every profile of the project, with itself at that revision, and fail
@@ -108,12 +129,20 @@ def diff(names: Names, rev: str | None, strict: bool, mcp_configs: Names, as_jso
     """
     if len(names) not in ((2,) if rev is None else (0, 1)):
         raise click.UsageError("Give two profiles, or --rev and at most one.")
+    if not replays and (session, since) != (None, None):
+        raise click.UsageError("--session and --since go with --replay.")
     app = App(mcp_configs=mcp_configs)
     if rev is None:
         dry_run = DryRun(app)
-        comparisons = [compare(dry_run, dry_run.find(names[0]), dry_run, dry_run.find(names[1]))]
+        pairs = [(dry_run, dry_run.find(names[0]), dry_run, dry_run.find(names[1]))]
     else:
-        comparisons = compare_with_revision(app, rev, names[0] if names else None)
+        pairs = pairs_with_revision(app, rev, names[0] if names else None)
+    comparisons = [compare(*pair) for pair in pairs]
+    if replays:
+        workspace = None if session else str(app.workspace)
+        wanted = AuditFilter(session_id=session, since=since, workspace=workspace)
+        found = zip(comparisons, run_async(_replay(app, pairs, wanted)), strict=True)
+        comparisons = [replace(comparison, replay=each) for comparison, each in found]
     if as_json:
         print_json(comparisons[0] if names else comparisons)
     else:
@@ -124,6 +153,31 @@ def diff(names: Names, rev: str | None, strict: bool, mcp_configs: Names, as_jso
         click.echo("Access widens." if widens else "Access does not widen.")
     warn(app.warnings)
     return int((strict or rev is not None) and any(each.widens for each in comparisons))
+
+
+async def _replay(app: App, pairs: list[Pair], wanted: AuditFilter) -> list[Replay]:
+    async with app:
+        log = app.store.audit
+        if wanted.session_id and not await log.records(None, replace(wanted, since=None), limit=1):
+            raise ConfigError(f"The record has no session '{wanted.session_id[:80]}'.")
+        return [
+            await replay(log, wanted, before.resolve(old), after.resolve(new))
+            for before, old, after, new in pairs
+        ]
+
+
+def _print_replay(found: Replay) -> None:
+    changed = sum(each.times for each in found.differences)
+    skipped = f" {found.skipped:,} could not be replayed." if found.skipped else ""
+    replayed = _count(found.replayed, "recorded action")
+    click.echo(f"Of {replayed}, {changed:,} would be decided differently.{skipped}")
+    for each in found.differences:
+        arguments = one_line(to_json(each.arguments).decode(), 200)
+        notes = [f"{each.times:,} times"] * (each.times > 1) + ["masked or cut"] * (not each.exact)
+        note = f" ({', '.join(notes)})" if notes else ""
+        click.echo(safe(f"  {each.before} -> {each.after}: {each.tool} {arguments}{note}"))
+        click.echo(f"    {one_line(each.reason, 300)} (rule `{each.rule}`, {_shown(each.source)})")
+    click.echo()
 
 
 def _print_comparison(comparison: Comparison, revision: str | None) -> None:
@@ -138,12 +192,16 @@ def _print_comparison(comparison: Comparison, revision: str | None) -> None:
         click.echo("  The prompt differs.")
     before, after = comparison.tokens_before, comparison.tokens_after
     click.echo(f"  Tool tokens: {before:,} -> {after:,} ({after - before:+,})\n")
+    if comparison.replay:
+        _print_replay(comparison.replay)
 
 
 def _say(change: Change) -> str:
     is_wider = change.direction == "wider"
     if change.rule == "tools":
         text = change.item
+    elif change.rule in ("max_tokens", "max_cost"):
+        text = f"{change.rule}: {change.item}"
     elif not change.item:
         text = f"{change.rule} is {'on' if is_wider == (change.rule == 'unconfined') else 'off'}"
     else:

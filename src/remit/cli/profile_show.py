@@ -8,8 +8,10 @@ from remit.app import App
 from remit.cli.options import complete_profile, json_option, mcp_config_option
 from remit.cli.output import print_json, print_table, run_async, safe, warn
 from remit.core.tokens import spec_tokens
+from remit.core.tool import to_json
 from remit.policy.grant import Grant
 from remit.profiles.resolved import Resolved
+from remit.review.rules import as_written
 
 
 @click.command()
@@ -53,6 +55,9 @@ async def _report(app: App, name: str) -> dict[str, Any]:
         "catalogue_tokens": whole,
         "saving": round(1 - sent / whole, 3),
         "limits": _limits(grant),
+        "rules": [as_written(rule) | {"source": rule.source} for rule in grant.rules],
+        "caps": list(filter(None, map(grant.cap, ("max_turns", "max_tokens", "max_cost")))),
+        "policies": [policy.source for policy in app.policies],
         "enforcement": _enforcement(app, resolved),
         "removed": grant.removed,
         "warnings": [*app.warnings, *resolved.warnings],
@@ -66,6 +71,9 @@ def _limits(grant: Grant) -> dict[str, list[list[str]]]:
         "paths.write": () if grant.read_only else grant.write,
         "hosts": grant.hosts,
         "private_hosts": grant.private_hosts,
+        "paths.reveal": grant.reveal,
+        "secrets": grant.secrets,
+        "pass_env": grant.pass_env,
         "commands.allow": grant.commands_allow,
     }
     rules = {
@@ -91,7 +99,8 @@ def _enforcement(app: App, resolved: Resolved) -> dict[str, str]:
 
 def _print_report(report: dict[str, Any]) -> None:
     click.secho(safe(f"{report['name']}: {report['description']}"), bold=True)
-    click.echo(safe(report["source"]) + "\n")
+    places = [report["source"], *(f"Under the policy {path}" for path in report["policies"])]
+    click.echo(safe("\n".join(places)) + "\n")
     print_table(("TOOL", "TOKENS"), report["tool_tokens"].items())
     searched = report["tokens_sent"] != report["tokens"]
     sent = f" Tool search sends {report['tokens_sent']:,}." if searched else ""
@@ -102,9 +111,15 @@ def _print_report(report: dict[str, Any]) -> None:
     limits = [(rule, "on") for rule, is_on in report["behavior"].items() if is_on]
     for key, lists in report["limits"].items():
         limits += [(key, ", ".join(patterns) or "none") for patterns in lists]
+    limits += [(cap.rule, f"{cap.amount:,.12g} ({cap.source})") for cap in report["caps"]]
+    rules = [
+        (rule["source"], to_json({k: v for k, v in rule.items() if k != "source"}).decode())
+        for rule in report["rules"]
+    ]
     removed = [(key, f"{why.reason} ({why.source})") for key, why in report["removed"].items()]
     for headers, rows in (
         (("LIMIT", "VALUE"), limits),
+        (("WRITTEN AT", "RULE"), rules),
         (("RULE", "ENFORCED BY"), report["enforcement"].items()),
         (("LEFT OUT", "BECAUSE IT"), removed),
     ):

@@ -10,6 +10,7 @@ from msgspec import Struct
 
 from remit.core.errors import ConfigError
 from remit.core.tool import Tool
+from remit.policy.limits import CallRule
 from remit.profiles.document import SUFFIXES
 from remit.profiles.files import read_config_file
 from remit.profiles.library import AGENT_KEY
@@ -19,10 +20,13 @@ from remit.profiles.resolved import Resolved
 from remit.profiles.selection import rules_of, select, suggestion
 from remit.review.dry_run import DryRun
 from remit.review.expectations import read_expectations
+from remit.review.rules import RuleSet
 
 _REVIEWER = re.compile(r"review|audit|critic(?!al)|verifier|inspector|read.?only", re.I)
 _RUNS_ANYTHING = ("tool::shell_exec", "tool::python_exec", "tool::code_test")
 _READS_FILES = ("tool::file_read", "tool::file_search", *_RUNS_ANYTHING)
+_READERS = ("tool::file_read", "tool::file_search")
+_WRITERS = ("tool::file_write", "tool::file_edit", "tool::apply_patch", "tool::file_move")
 # How a file in a folder shows that it is meant as an agent's.
 _AGENT_FILE = {
     ".md": re.compile(rb"\A(\xef\xbb\xbf)?\s*---\s*$.*?^(name|description|tools) *:", re.S | re.M),
@@ -96,6 +100,7 @@ def _check_one(dry_run: DryRun, reference: str, place: Place | None) -> Checked:
         findings = [Finding("warning", warning) for warning in resolved.warnings]
         findings += _idle_rules(dry_run, resolved)
         findings += (Finding("warning", risk) for risk in _risks(dry_run, resolved))
+        findings += (Finding("warning", way) for way in _ways_round(dry_run, resolved))
     except ConfigError as error:
         return Checked(reference, [Finding("error", str(error))])
     return Checked(found.source, findings)
@@ -148,16 +153,76 @@ def _risks(dry_run: DryRun, resolved: Resolved) -> Iterator[str]:
     # A search's words go to the search engine, and not to a host that a page can choose.
     outlets = [t for t in tools if t in (*inlets, *_RUNS_ANYTHING) and t != "tool::web_search"]
     fenced = any("*" not in each.patterns for each in grant.hosts)
+    rules = RuleSet(grant.rules, dry_run.catalogue(profile).names)
+    outlets = [
+        outlet
+        for outlet in outlets
+        if not all(_is_guarded(rules, outlet, inlet) for inlet in inlets)
+    ]
     if private and inlets and outlets and not fenced and not grant.no_network:
         yield (
             f"{where}: private files ({_some(private)}), untrusted input ({_some(inlets)}) and a "
             f"way out ({_some(outlets)}) are in one profile, so a web page could have it leak "
-            "files. Set `hosts` or `no_network`, or split the profile."
+            "files. Set `hosts` or `no_network`, split the profile, or add to `rules`: "
+            f"{{ask: [{_all(outlets)}], after: [{_all(inlets)}]}}"
         )
     for allowed in grant.write if not grant.read_only else ():
         wide = [p for p in allowed.patterns if p in ("/", os.path.expanduser("~"))]
         if wide and not allowed.implicit and writers:
             yield f"{allowed.source}: it may write all of {wide[0]}, start-up files included."
+
+
+def _is_guarded(rules: RuleSet, outlet: str, inlet: str) -> bool:
+    """A rule with `when` stops only the calls that its author thought of."""
+    return any(
+        not rule.when and (not rule.after or inlet in rules.named(rule.after))
+        for rule in rules.binding(outlet)
+    )
+
+
+def _ways_round(dry_run: DryRun, resolved: Resolved) -> Iterator[str]:
+    """A rule judges one tool's arguments, and other tools reach the same files."""
+    grant = resolved.grant
+    rules = RuleSet(grant.rules, dry_run.catalogue(resolved.profile).names)
+    children = [child for _, child in dry_run.delegated(resolved) if isinstance(child, Resolved)]
+    tools = {tool.id: tool for each in (resolved, *children) for tool in each.tools}
+    # The policy's rules are not this file's to mend.
+    for rule in (rule for rule in grant.rules if not rule.policy):
+        bound = [tools[each] for each in rules.named(rule.tools) if each in tools]
+        on_files = [tool for tool in bound if tool.id.startswith(("tool::file_", "tool::apply_"))]
+        writes = any("write" in tool.effects for tool in on_files)
+        alike = [
+            t for kind in (_READERS, _WRITERS) for t in kind if any(b.id in kind for b in bound)
+        ]
+        others = [t for t in (*_RUNS_ANYTHING, *alike) if t in tools and not _binds(rules, rule, t)]
+        if on_files and others:
+            instead = (
+                "`paths.write` or `paths.protect`" if writes else "`paths.read` or `paths.hide`"
+            )
+            who = (
+                "a shell command or another tool" if others[0] in _RUNS_ANYTHING else "another tool"
+            )
+            yield (
+                f"{rule.source}: {who} could go round this rule: {_some(others)} can reach the "
+                f"same files. {instead} binds every tool and program."
+            )
+        if "command" in dict(rule.when + rule.unless) and any(
+            t.id == _RUNS_ANYTHING[0] for t in bound
+        ):
+            yield (
+                f"{rule.source}: this rule tests a command line as plain text, so `a; b` could go "
+                "round it. `commands` judges each command in the line."
+            )
+
+
+def _binds(rules: RuleSet, rule: CallRule, tool_id: str) -> bool:
+    """A person who is asked about every call can stop it too."""
+    always_asks = (not (r.when or r.unless or r.after) for r in rules.binding(tool_id))
+    return tool_id in rules.named(rule.tools) or any(always_asks) or rules.covers(rule, tool_id)
+
+
+def _all(tool_ids: list[str]) -> str:
+    return ", ".join(f'"{t}"' if not t.startswith("tool::") else t[6:] for t in tool_ids)
 
 
 def _changes_files(tool: Tool) -> bool:

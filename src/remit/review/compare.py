@@ -1,6 +1,7 @@
 """What one profile gains and loses against another."""
 
 from collections.abc import Iterator, Sequence
+from math import inf
 from typing import Literal
 
 from msgspec import Struct
@@ -21,6 +22,8 @@ from remit.profiles.profile import Profile
 from remit.profiles.resolved import Resolved
 from remit.profiles.selection import Names, allow_rules, select
 from remit.review.dry_run import DryRun, Route
+from remit.review.replay import Replay
+from remit.review.rules import RuleSet, describe
 
 _ANYTHING = Allowlist(("*",), "")
 _NOTHING = Allowlist((), "")
@@ -30,7 +33,7 @@ class Change(Struct, frozen=True):
     direction: Literal["wider", "narrower"]
     # "tools", or the rule's key.
     rule: str
-    # The tool or pattern, if the rule is a list.
+    # The tool or pattern, if the rule is a list. For a cap, its old and new amounts.
     item: str
     # The delegates below which it changed.
     through: Route = ()
@@ -46,6 +49,7 @@ class Comparison(Struct, frozen=True):
     tokens_after: int
     prompt_changed: bool
     widens: bool
+    replay: Replay | None = None
 
 
 class _Side(Struct, frozen=True):
@@ -61,6 +65,7 @@ def compare(before: DryRun, old: Profile, after: DryRun, new: Profile) -> Compar
             was, now = olds[route], news[route]
             changes += [Change("wider", *each, route) for each in _more(was, now)]
             changes += [Change("narrower", *each, route) for each in _more(now, was)]
+            changes += _changed_caps(was.resolved.grant, now.resolved.grant, route)
         elif route[:-1] in olds and route[:-1] in news:
             direction: Literal["wider", "narrower"] = "wider" if route in news else "narrower"
             changes.append(Change(direction, "delegates", route[-1], route[:-1]))
@@ -108,9 +113,49 @@ def _more(was: _Side, now: _Side) -> Iterator[tuple[str, str]]:
     yield from _lifted("paths.hide", old.hide, new.hide, path_contains)
     if not new.no_network:
         yield from _allowed("hosts", old.hosts, new.hosts or (_ANYTHING,), host_contains)
-        private = (old.private_hosts or (_NOTHING,), new.private_hosts or (_NOTHING,))
-        yield from _allowed("private_hosts", *private, host_contains)
+        yield from _permitted("private_hosts", old.private_hosts, new.private_hosts, host_contains)
+        yield from _permitted("secrets", old.secrets, new.secrets, secret_contains)
+    yield from _permitted("paths.reveal", old.reveal, new.reveal, path_contains)
+    yield from _permitted("pass_env", old.pass_env, new.pass_env, wildcard)
     yield from _more_commands(old, new)
+    yield from _lifted_rules(was, now)
+
+
+def secret_contains(outer: str, inner: str) -> bool:
+    (name, _, hosts), (other, _, host) = outer.partition(" "), inner.partition(" ")
+    return name == other and host_contains(hosts, host)
+
+
+def _changed_caps(old: Grant, new: Grant, route: Route) -> Iterator[Change]:
+    for rule in ("max_tokens", "max_cost"):
+        before, after = (cap.amount if (cap := each.cap(rule)) else inf for each in (old, new))
+        if before != after:
+            item = " -> ".join("none" if n == inf else f"{n:,.12g}" for n in (before, after))
+            yield Change("wider" if after > before else "narrower", rule, item, route)
+
+
+def _lifted_rules(was: _Side, now: _Side) -> Iterator[tuple[str, str]]:
+    """A rule matters only for the tools that `now` has, or could get from a server."""
+    grant = now.resolved.grant
+    kept = RuleSet(grant.rules, {**was.names, **now.names})
+    listed = (rule.pattern for rule in allow_rules(now.resolved.profile))
+    open_ended = [pattern for pattern in listed if _is_open_ended(pattern, now.names)]
+
+    def is_reached(tool: str) -> bool:
+        if tool in now.names:
+            return tool in grant.tools
+        return any(_overlap(tool, pattern) or "::" not in tool for pattern in open_ended)
+
+    for rule in was.resolved.grant.rules:
+        if any(is_reached(t) and not kept.covers(rule, t) for t in kept.named(rule.tools)):
+            yield "rules", describe(rule)
+
+
+def _permitted(
+    key: str, old: Sequence[Allowlist], new: Sequence[Allowlist], contains: Contains
+) -> Iterator[tuple[str, str]]:
+    """For a permission, having no list allows nothing."""
+    return _allowed(key, old or (_NOTHING,), new or (_NOTHING,), contains)
 
 
 def _more_commands(old: Grant, new: Grant) -> Iterator[tuple[str, str]]:

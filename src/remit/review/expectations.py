@@ -10,7 +10,9 @@ from msgspec.structs import replace
 from remit.core.errors import BadArguments, ConfigError, ToolError, did_you_mean
 from remit.core.tool import to_json
 from remit.engine.gate import Gate
-from remit.policy.decisions import decide_tool
+from remit.engine.session import Session
+from remit.policy.decisions import Decision, decide_tool
+from remit.policy.grant import Grant
 from remit.profiles.files import decode, read_config_file
 from remit.profiles.places import TESTS_SUFFIXES
 from remit.profiles.profile import Profile, file_stem
@@ -29,6 +31,8 @@ class Expectation(Struct, frozen=True):
     tool: str
     # With none, it is only about whether the profile has the tool.
     arguments: dict[str, Any] | None
+    # The tools that count as having given a result, for rules with `after`.
+    after: tuple[str, ...] = ()
 
 
 class Outcome(Struct, frozen=True):
@@ -67,6 +71,10 @@ def read_expectations(path: Path) -> list[Expectation]:
 def _expectation(where: str, verdict: Verdict, item: Any) -> Expectation:
     if isinstance(item, str) and verdict != "asks":
         return Expectation(where, verdict, item, None)
+    if isinstance(item, dict) and len(item) == 2 and "after" in item:
+        after = item["after"] if isinstance(item["after"], list) else [item["after"]]
+        call = {key: value for key, value in item.items() if key != "after"}
+        return replace(_expectation(where, verdict, call), after=tuple(map(str, after)))
     if isinstance(item, dict) and len(item) == 1:
         ((tool, arguments),) = item.items()
         if isinstance(arguments, dict):
@@ -89,18 +97,22 @@ async def run_expectations(
     outcomes = []
     async with app.open(resolved, menu=False) as session:
         for each in expectations:
-            got, reason = await _decide(session.gate, names, each)
+            got, reason = await _decide(session, names, each)
             call = each.tool if each.arguments is None else f"{each.tool} {_json(each.arguments)}"
+            call += f" after {', '.join(each.after)}" if each.after else ""
             outcomes.append(
                 Outcome(each.where, call, each.expected, got, reason, got == each.expected)
             )
     return outcomes
 
 
-async def _decide(gate: Gate, names: Names, expectation: Expectation) -> tuple[str, str]:
+async def _decide(session: Session, names: Names, expectation: Expectation) -> tuple[str, str]:
     # A misspelt tool is refused by every profile, which would be a test that cannot fail.
-    if not (tools := select(expectation.tool, names)):
-        return "error", f"there is no such tool.{suggestion(expectation.tool, names)}"
+    for pattern in (expectation.tool, *expectation.after):
+        if not select(pattern, names):
+            return "error", f"there is no such tool.{suggestion(pattern, names)}"
+    session.used.ids = {each for pattern in expectation.after for each in select(pattern, names)}
+    gate, tools = session.gate, select(expectation.tool, names)
     verdicts = [await _prepare(gate, tool_id, expectation.arguments) for tool_id in tools]
     return next((each for each in verdicts if each[0] != expectation.expected), verdicts[0])
 
@@ -108,13 +120,20 @@ async def _decide(gate: Gate, names: Names, expectation: Expectation) -> tuple[s
 async def _prepare(gate: Gate, tool_id: str, arguments: dict[str, Any] | None) -> tuple[str, str]:
     try:
         if arguments is None:
-            decision = decide_tool(gate.session.grant, tool_id)
+            decision = _whatever_the_arguments(gate.session.grant, tool_id)
         else:
             decision = await gate.decide(tool_id, arguments)
     except ToolError as error:
         return "error", f"bad arguments: {error}" if isinstance(error, BadArguments) else str(error)
     reason = f"{decision.reason} (rule `{decision.rule}`, {decision.source})"
     return _VERDICT_OF[decision.outcome], reason
+
+
+def _whatever_the_arguments(grant: Grant, tool_id: str) -> Decision:
+    for rule in grant.rules_by_tool.get(tool_id, ()):
+        if rule.outcome == "deny" and not (rule.when or rule.unless or rule.after):
+            return Decision("deny", "every call is denied", "rules", rule.source)
+    return decide_tool(grant, tool_id)
 
 
 def _json(arguments: dict[str, Any]) -> str:

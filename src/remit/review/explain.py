@@ -1,6 +1,7 @@
 """Say which rule gave or took each tool, here and through delegates."""
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from remit.core.errors import ConfigError
 from remit.core.tool import wire_name
@@ -10,6 +11,7 @@ from remit.profiles.resolved import Resolved
 from remit.profiles.selection import Names, select, suggestion
 from remit.review.dry_run import DryRun, Route
 from remit.review.project import ReviewedProject
+from remit.review.rules import describe
 from remit.tools.catalogue import BUILT_IN_NAMES
 
 
@@ -21,6 +23,8 @@ class ToolDecision(Struct, frozen=True):
     source: str
     # The delegates through which it is reached. Empty for the profile itself.
     through: Route = ()
+    # Those of `rules` that can still stop a call, each with where it was written.
+    rules: tuple[str, ...] = ()
 
 
 class Explanation(Struct, frozen=True):
@@ -74,7 +78,12 @@ def _decide(resolved: Resolved, tool_id: str, names: Names, route: Route) -> Too
         decision = decide_tool(grant, tool_id)
         allowed, reason = decision.outcome == "allow", decision.reason.removeprefix(f"{tool_id} ")
         reason += _limits(resolved, tool_id) if allowed else ""
-        return ToolDecision(tool_id, allowed, decision.rule, reason, decision.source, route)
+        binding = grant.rules_by_tool.get(tool_id, ()) if allowed else ()
+        # A tool's own copy of a rule has its `after` spelt out.
+        same = {replace(rule, after=()) for rule in binding}
+        rules = [rule for rule in grant.rules if replace(rule, after=()) in same]
+        shown = tuple(f"{describe(rule)} ({rule.source})" for rule in rules)
+        return ToolDecision(tool_id, allowed, decision.rule, reason, decision.source, route, shown)
     if rule := denied_tools(grant.deny, names, []).get(tool_id):
         return ToolDecision(
             tool_id, False, "deny", f"is denied by `{rule.pattern}`", rule.source, route
@@ -96,6 +105,7 @@ def _limits(resolved: Resolved, tool_id: str) -> str:
         "hosts": grant.hosts_limited if effects & {"network", "exec"} else "",
         "paths": grant.paths_limited if effects & {"read", "write", "exec"} else "",
         "commands": grant.commands_limited if tool_id == "tool::shell_exec" else "",
+        "rules": next((rule.source for rule in grant.rules_by_tool.get(tool_id, ())), ""),
     }
     held = [f"{rule} ({source})" for rule, source in binding.items() if source]
     return f", under {', '.join(held)}" if held else ""

@@ -9,9 +9,11 @@ from remit.profiles.fields import Origin
 from remit.profiles.files import MAX_FILE_BYTES
 from remit.profiles.places import Place
 from remit.profiles.profile import Profile, file_stem
-from remit.review.compare import Comparison, compare
 from remit.review.dry_run import DryRun, TrustingLibrary
 from remit.review.project import ReviewedProject
+
+# An old and a new profile, each with the library that it is read from.
+type Pair = tuple[DryRun, Profile, DryRun, Profile]
 
 
 class NotInRevision(ConfigError):
@@ -75,13 +77,11 @@ class PastLibrary(TrustingLibrary):
         return done.stdout
 
 
-def compare_with_revision(
-    app: ReviewedProject, revision: str, reference: str | None
-) -> list[Comparison]:
-    """Compare one profile, or each of the project's. A new one is compared with having nothing."""
+def pairs_with_revision(app: ReviewedProject, revision: str, reference: str | None) -> list[Pair]:
+    """Pair one profile, or each of the project's, with its past. A new one had nothing."""
     now, past = DryRun(app), DryRun(app, PastLibrary(app, revision))
     if reference:
-        return [compare(past, _as_it_was(past, reference), now, now.find(reference))]
+        return [(past, _as_it_was(past, reference), now, now.find(reference))]
     # By name, since deleting a file can leave its name to a wider profile.
     names = dict.fromkeys(
         file_stem(str(path))
@@ -94,7 +94,7 @@ def compare_with_revision(
     reached = {now.find(name).source for name in references}
     files = [(place, path) for place, path in now.library.files() if place.in_project]
     references += [str(path) for _, path in files if str(path) not in reached]
-    return [compare(past, _as_it_was(past, each), now, now.find(each)) for each in references]
+    return [(past, _as_it_was(past, each), now, now.find(each)) for each in references]
 
 
 def _as_it_was(past: DryRun, reference: str) -> Profile:
