@@ -1,0 +1,1 @@
+"""The copies that confined programs get in place of secret files."""
