@@ -9,6 +9,7 @@ from remit.core.protocols import Egress, Sandbox
 from remit.core.spawner import Spawner
 from remit.core.store import Store
 from remit.engine.session import Session
+from remit.masking.secrets import Secrets
 
 
 class SessionAdapters:
@@ -43,6 +44,11 @@ class SessionAdapters:
         from remit.sandbox.network.egress import open_egress
 
         return open_egress(session)
+
+    def secrets(self, session: Session) -> Secrets:
+        from remit.sandbox.secrets.opening import open_secrets
+
+        return session.cleanup.enter_context(open_secrets(session.grant, self.settings.folders))
 
     def spawner(self, session: Session) -> Spawner:
         if self._children is None:

@@ -56,7 +56,8 @@ class Recorder:
 
     @cached_property
     def _mask_known(self) -> Callable[[str], str]:
-        return mask_values(secret_values())
+        masker, mask_variables = self._session.secrets.masker, mask_values(secret_values())
+        return lambda text: masker.text(mask_variables(text))
 
     def _keepable(self, value: Any) -> Any:
         """Every value that a model or a program chose passes here on its way to the record."""

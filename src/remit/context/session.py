@@ -13,6 +13,7 @@ from remit.core.protocols import Approver, Asker, Egress, Sandbox
 from remit.core.settings import Settings
 from remit.core.spawner import Spawner
 from remit.core.store import Store
+from remit.masking.secrets import Secrets
 from remit.policy.grant import Grant
 
 
@@ -47,6 +48,9 @@ class SessionView(Protocol):
 
     @property
     def sandbox(self) -> Sandbox: ...
+
+    @property
+    def secrets(self) -> Secrets: ...
 
     @property
     def egress(self) -> Egress: ...

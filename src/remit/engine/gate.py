@@ -160,7 +160,7 @@ class Gate:
         # The first observer is the outermost: it sees what the others left.
         for observer in reversed(observers):
             if note := await observer.after_change(call):
-                result.content += (Text(note),)
+                result.content += (Text(self.session.secrets.masker.text(note)),)
         return await self._after_hooks(call, result)
 
     def _report(
@@ -246,7 +246,13 @@ class Gate:
         return result
 
     def _shorten(self, result: ToolResult, tool: Tool | None) -> ToolResult:
-        limit = self.session.output_limit
+        """Secrets are masked first, since a cut could leave a part that no longer matches."""
+        masker, limit = self.session.secrets.masker, self.session.output_limit
+        result.content = tuple(
+            Text(masker.text(part.text)) if isinstance(part, Text) else part
+            for part in result.content
+        )
+        result.details = masker.data(result.details)
         if len(text := result.text) > limit:
             images = (part for part in result.content if not isinstance(part, Text))
             short = truncate(text, limit, tool.more) if tool else truncate(text, limit)

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator, Callable, Collection, Hashable, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, suppress
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -22,6 +23,7 @@ from remit.core.events import (
     Result,
     Started,
     Status,
+    ToolProgress,
     discard,
 )
 from remit.core.messages import Image, Message, Text, ToolMessage, UserMessage
@@ -35,6 +37,7 @@ from remit.engine.loop import Loop
 from remit.engine.output import OutputType
 from remit.engine.run import Run
 from remit.engine.used import UsedTools
+from remit.masking.secrets import Secrets
 from remit.policy.grant import Grant
 from remit.policy.limits import Cap
 from remit.policy.rules import ANY_TOOL
@@ -50,6 +53,8 @@ class Adapters(Services, Protocol):
     def sandbox(self, session: Session) -> Sandbox: ...
 
     def egress(self, session: Session) -> Egress: ...
+
+    def secrets(self, session: Session) -> Secrets: ...
 
     def spawner(self, session: Session) -> Spawner: ...
 
@@ -116,6 +121,8 @@ class Session:
         self._approved: set[Hashable] = set()
 
     def emit(self, event: Event) -> None:
+        if isinstance(event, ToolProgress | Notice):
+            event.text = self.secrets.masker.text(event.text)
         self.run.count(event)
         for record in self.recorders:
             record(event)
@@ -206,6 +213,7 @@ class Session:
         problem = (
             "Cancelled." if status == "cancelled" else describe_error(error) if error else None
         )
+        problem = problem and self.secrets.masker.text(problem)
         run.error = error
         stop = error.stop if isinstance(error, Stopped) else run.stop
         text = "" if error else run.answer
@@ -215,6 +223,10 @@ class Session:
     @property
     def sandbox(self) -> Sandbox:
         return self._adapter("sandbox", self.services.sandbox)
+
+    @cached_property
+    def secrets(self) -> Secrets:
+        return self.services.secrets(self)
 
     @property
     def egress(self) -> Egress:
@@ -251,6 +263,7 @@ class Session:
         if self.approver is None:
             reason = f"{request.reason}, and nobody is there to approve it"
             raise Refusal(reason, request.rule, request.source)
+        request.preview = self.secrets.masker.text(request.preview)
         key = (request.tool, request.rule, request.source, scope)
         # `--yes` has a name, and a person's approver has none.
         by = "" if request.policy else getattr(self.approver, "name", "")

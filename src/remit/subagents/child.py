@@ -109,6 +109,7 @@ class RunningChild:
         task, resolved = self._task, self._resolved
         if not (task.isolated or task.use_subprocess):
             return await run_job(self._app, resolved, model, self._job, self._link)
+        from remit.sandbox.secrets.opening import open_secrets
         from remit.subagents.copies import Copy
         from remit.subagents.process import start_worker
         from remit.subagents.temp_folders import TempFolder, sweep
@@ -123,7 +124,8 @@ class RunningChild:
         if task.use_subprocess:
             worker = await stack.enter_async_context(start_worker(temp.path))
         if task.isolated:
-            await _to_the_end(copy.make, self._stopping.is_set)
+            with open_secrets(resolved.grant, self._app.settings.folders) as secrets:
+                await _to_the_end(lambda: copy.make(self._stopping.is_set, secrets.scan()))
             resolved = replace(resolved, grant=in_copy(resolved.grant, str(copy.path)))
         if not worker:
             return await run_job(self._app, resolved, model, self._job, self._link)

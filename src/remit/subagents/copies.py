@@ -7,10 +7,11 @@ and it never runs git with the copy's own config, which could name a program to 
 import contextlib
 import os
 import stat
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from remit.core.errors import ToolError
+from remit.masking.files import SecretFile
 from remit.policy.grant import Grant, passes
 from remit.policy.hidden import Hidden
 from remit.subagents.ledger import NO_CONFIG, SKIPPED, Ledger, run_git
@@ -30,10 +31,13 @@ class Copy:
         self._folder = folder
         self._ledger: Ledger | None = None
         self._files = self._bytes = 0
+        self._shown: dict[str, bytes] = {}
         self.path = folder / "copy" / (self._source.name or "workspace")
 
-    def make(self, stopped: Callable[[], bool]) -> None:
+    def make(self, stopped: Callable[[], bool], secret: Iterable[SecretFile] = ()) -> None:
         """Copy all but hidden paths and ignored folders, committed or not."""
+        # By the place in the copy, what stands in for each secret file's content.
+        self._shown = {f"{self.path}/{self._grant.relative(f.path)}": f.shown for f in secret}
         listing = self._ask("ls-files", "-z", "-o", "-i", "--exclude-standard", "--directory")
         ignored = set(listing.split("\0"))
         root = os.path.join(self._source, "")
@@ -107,7 +111,8 @@ class Copy:
             try:
                 writing = os.open(target, os.O_WRONLY | os.O_CREAT, status.st_mode & 0o777)
                 with open(writing, "wb") as file:
-                    while chunk := os.read(reading, 1 << 16):
+                    file.write(self._shown.get(target, b""))
+                    while target not in self._shown and (chunk := os.read(reading, 1 << 16)):
                         file.write(chunk)
                     file.flush()
                     # Build tools compare these times.

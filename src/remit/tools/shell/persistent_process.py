@@ -51,6 +51,8 @@ class PersistentProcess(ABC):
         self._reading: asyncio.Task[None] | None = None
         self._turn = asyncio.Lock()
         self._output = BoundedOutput(session.output_limit)
+        # The output is cut and streamed long before the gate sees it, so it is masked here.
+        self._masking = session.secrets.masker.stream()
         self._report: asyncio.Future[bytes | None] | None = None
         self._show: Callable[[bytes], None] | None = None
         self._noted = False
@@ -104,6 +106,7 @@ class PersistentProcess(ABC):
                     status = await asyncio.wait_for(process.wait(), RECOVERY_SECONDS)
                     reply.exit_status = status if status >= 0 else 128 - status
                 await self.close()
+            self._output.add(self._masking.flush())
             reply.output, reply.restarted = self._output.text(), restarted
             self._output = BoundedOutput(self._session.output_limit)
             return reply
@@ -189,11 +192,15 @@ class PersistentProcess(ABC):
         self._end(None)
 
     def _add(self, data: bytes) -> None:
+        self._pass_on(self._masking.feed(data))
+
+    def _pass_on(self, data: bytes) -> None:
         self._output.add(data)
         if self._show and data:
             self._show(data)
 
     def _end(self, report: bytes | None) -> None:
+        self._pass_on(self._masking.flush())
         if self._report and not self._report.done():
             if report is not None:
                 self.finished(report)
