@@ -58,10 +58,12 @@ class SessionAdapters:
     def observers(self, session: Session) -> Sequence[Observer]:
         from remit.checkpoints.observer import CheckpointObserver
         from remit.protection.guard import Guard
+        from remit.tools.files.secret_edits import SecretEdits
         from remit.tools.files.seen import OwnChanges
 
-        # The guard is the innermost, so that the others see only the changes that stay.
-        return [CheckpointObserver(session), OwnChanges(), Guard(session, self._programs)]
+        secrets = SecretEdits(session, lambda: self._sandbox)
+        # The last two are the innermost, so that the others see only the changes that stay.
+        return [CheckpointObserver(session), OwnChanges(), Guard(session, self._programs), secrets]
 
     def _programs(self) -> list[int]:
         return list(getattr(self._sandbox, "programs", list)())

@@ -12,6 +12,7 @@ from msgspec import Struct, field
 
 from remit.policy.grant import Grant
 from remit.sandbox.broker.policy import SocketPolicy
+from remit.sandbox.cover import Cover
 from remit.sandbox.layout import Layout
 from remit.sandbox.toolchains import OWN_PYTHON
 
@@ -29,6 +30,7 @@ class Request(Struct, frozen=True, kw_only=True):
     # The loopback ports of Remit's services, such as the proxy. With none, the program is offline.
     ports: Sequence[int] = ()
     sockets: SocketPolicy = field(default_factory=SocketPolicy)
+    cover: Cover = field(default_factory=Cover)
 
 
 class Launch(Struct, kw_only=True):
@@ -63,6 +65,8 @@ class Backend(Protocol):
     supervised: bool
     # Whether it can keep a file read-only in a writable folder.
     protects: bool
+    # Where it can show a copy in place of a secret file: "anywhere", "read-only" or "nowhere".
+    covers: str
 
     # Whether each connection passes the egress check, and not only those made through the proxy.
     brokers: bool

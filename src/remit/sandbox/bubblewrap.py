@@ -23,6 +23,7 @@ class Bubblewrap:
     name = "bubblewrap"
     supervised = False
     protects = True
+    covers = "anywhere"
 
     def __init__(self, program: str, *, overlay: bool, brokers: bool, by_fd: bool) -> None:
         self.program = program
@@ -59,7 +60,7 @@ class Bubblewrap:
         command = limited(request, request.processes, stay=True)
         if os.geteuid() == 0:
             launch.preparations.append(devices.seal)
-        if self.brokers and not isolated:
+        if self.brokers and (request.cover.writable or not isolated):
             _add_broker(launch, request)
         launch.argv = [
             *(self.program, "--unshare-user", "--unshare-pid", "--unshare-ipc", "--unshare-uts"),
@@ -91,9 +92,16 @@ def _add_broker(launch: Launch, request: Request) -> None:
     def is_writable(file: int) -> bool:
         return not os.fstatvfs(file).f_flag & os.ST_RDONLY
 
-    call_filter = seccomp.for_broker(shares_host=False, online=bool(request.ports), keeps=False)
+    renames = {}
+    if request.cover.writable:
+        from remit.sandbox.secrets.renames import Renames
+
+        renames = Renames(request.cover, request.layout).handlers()
+    call_filter = seccomp.for_broker(
+        shares_host=False, online=bool(request.ports), keeps=False, copies=bool(renames)
+    )
     launch.fds.append(
-        broker := start_broker(Sockets(request.sockets, is_writable, keeps=False), {})
+        broker := start_broker(Sockets(request.sockets, is_writable, keeps=False), renames)
     )
     launch.preparations.append(partial(install, call_filter, broker))
 

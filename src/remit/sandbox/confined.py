@@ -20,6 +20,7 @@ from remit.sandbox.local import PlainSandbox
 from remit.sandbox.network.commands import CommandNetwork
 from remit.sandbox.overlays import Overlays
 from remit.sandbox.paths import inside_any
+from remit.sandbox.secrets.copies import Covered, SecretCopies
 
 WATCH_SECONDS = 0.25
 
@@ -46,11 +47,27 @@ class ConfinedSandbox(PlainSandbox):
         self._latest: Running | None = None
         self._watch: asyncio.TimerHandle | None = None
         self._over_limit = ""
-        self._network = CommandNetwork(session, backend, self._home.registries.addresses)
+        self._copies = SecretCopies(session, backend.covers)
+        # By the id of each launch, from before its program starts until it has ended.
+        self._covered: dict[int, Covered] = {}
+        self._network = CommandNetwork(session, backend, self._home, self._copies.exposed)
 
     async def stop(self, process: Process) -> None:
-        self._forget(process)
         await super().stop(process)
+        self._forget(process)
+
+    def sync_copies(self) -> list[str]:
+        return self._copies.sync()
+
+    async def stop_uncovered(self, inode: int) -> bool:
+        uncovered = [
+            process
+            for process, running in self._running.items()
+            if self._backend.covers == "anywhere"
+            and inode not in self._covered[id(running.launch)].inodes.values()
+        ]
+        await asyncio.gather(*map(self.stop, uncovered))
+        return bool(uncovered)
 
     def explain(self, output: str) -> str:
         if self._over_limit:
@@ -89,6 +106,8 @@ class ConfinedSandbox(PlainSandbox):
             return False
         if _stamps(layout, running.launch) != running.stamps:
             return False
+        if not self._copies.still_covers(self._covered[id(running.launch)]):
+            return False
         fresh = await running.overlays.refresh()
         if not fresh and process.returncode is None and isinstance(self._backend, Bubblewrap):
             # Better plain read-only mounts from now on than a restart for every command.
@@ -121,6 +140,9 @@ class ConfinedSandbox(PlainSandbox):
     def _clean_up(self) -> None:
         super()._clean_up()
         self._planner.close()
+        self._copies.close()
+        while self._covered:
+            self._covered.popitem()[1].release()
 
     async def _prepare(self, argv: Sequence[str], cwd: str) -> tuple[Launch, dict[str, str]]:
         grant, layout = self._grant, self._layout()
@@ -129,17 +151,24 @@ class ConfinedSandbox(PlainSandbox):
         if inside_any(config, layout.writable) and not os.path.exists(config):
             os.makedirs(config, exist_ok=True)
             layout = self._layout()
-        launch, for_network = await self._network.launch(
-            Request(
-                argv=argv,
-                cwd=cwd,
-                grant=grant,
-                layout=layout,
-                scratch=str(self.scratch),
-                memory_mb=self._settings.memory_mb,
-                processes=self._settings.processes,
-            )
+        covered = self._copies.plan(layout)
+        layout = covered.layout
+        request = Request(
+            argv=argv,
+            cwd=cwd,
+            grant=grant,
+            layout=layout,
+            scratch=str(self.scratch),
+            memory_mb=self._settings.memory_mb,
+            processes=self._settings.processes,
+            cover=covered.cover,
         )
+        try:
+            launch, for_network = await self._network.launch(request)
+        except BaseException:
+            covered.release()
+            raise
+        self._covered[id(launch)] = covered
         launch.layout = layout
         return launch, self._variables(layout, launch) | for_network
 
@@ -182,6 +211,7 @@ class ConfinedSandbox(PlainSandbox):
     def _forget(self, process: Process) -> None:
         if running := self._running.pop(process, None):
             running.overlays.close()
+            self._covered.pop(id(running.launch)).release()
 
 
 def _stamps(layout: Layout, launch: Launch) -> list[object]:

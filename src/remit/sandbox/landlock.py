@@ -39,6 +39,8 @@ class Landlock:
     name = "landlock"
     supervised = True
     protects = False
+    # Denying one file would deny the new files beside it too, and those could then not be run.
+    covers = "read-only"
     brokers = True
 
     def __init__(self, version: int) -> None:
@@ -65,7 +67,7 @@ class Landlock:
         terminals = map(os.path.realpath, TERMINALS)
         try:
             for root in (*layout.visible, "/proc"):
-                split += _allow_around(ruleset, root, layout.hidden)
+                split += _allow_around(ruleset, root, [*layout.hidden, *request.cover.copies])
             for path in (*layout.writable, request.scratch, *DEVICES, *terminals):
                 _allow(ruleset, path, EVERYTHING & ~MAKE_DEVICES)
             broker, for_broker = _start_broker(request)
@@ -103,8 +105,15 @@ def _start_broker(request: Request) -> tuple[int, bytes]:
         name: partial(metadata.change, shape, is_writable) for name, shape in metadata.CALLS.items()
     }
     sockets = Sockets(request.sockets, is_writable, keeps=keeps)
-    call_filter = seccomp.for_broker(shares_host=True, online=bool(request.ports), keeps=keeps)
-    return start_broker(sockets, changes | shared_folders.handlers(request.scratch)), call_filter
+    files, copies = shared_folders.handlers(request.scratch), request.cover.copies
+    if copies:
+        from remit.sandbox.secrets import opens
+
+        files |= opens.handlers(copies, files)
+    call_filter = seccomp.for_broker(
+        shares_host=True, online=bool(request.ports), keeps=keeps, copies=bool(copies)
+    )
+    return start_broker(sockets, changes | files), call_filter
 
 
 def version() -> int:

@@ -55,13 +55,13 @@ class Layout(Struct, frozen=True, kw_only=True):
     def visible(self) -> list[str]:
         return [*self.system, *self.toolchains, *self.caches.values(), *self.readable]
 
-    def holders(self) -> list[str]:
-        """Return the writable folders above hidden and protected paths.
+    def holders(self, more: Iterable[str] = ()) -> list[str]:
+        """Return the writable folders above hidden and protected paths, and `more`.
 
         Renaming one would carry those paths away from their rule, so they must stay put.
         """
         found = set()
-        for path in (*self.hidden, *self.protected):
+        for path in (*self.hidden, *self.protected, *more):
             while path != "/" and inside_any(path := os.path.dirname(path), self.writable):
                 found.add(path)
         return sorted(found)

@@ -21,7 +21,7 @@ class Mounts:
         self._launch = launch
         self._by_fd = by_fd
         self._table = mount_table() if overlay else {}
-        self._holders = request.layout.holders()
+        self._holders = request.layout.holders(request.cover.copies)
         # Folders of the host that are shown as they are, sockets and all.
         self._bare: list[str] = []
         # Root needs no capability to write the kernel's settings in /proc/sys.
@@ -84,6 +84,10 @@ class Mounts:
                 steps.append((path, self._show(path, discard, live)))
         steps += [(path, self._bind("--ro-bind", path)) for path in layout.protected]
         steps += [(path, self._write(path)) for path in writable]
+        for path, copy in request.cover.copies.items():
+            takes_writes = path in request.cover.writable or inside_any(path, layout.discardable)
+            option, source, _ = self._bind("--bind" if takes_writes else "--ro-bind", copy)
+            steps.append((path, [option, source, path]))
         # Git takes an empty folder for deleted files, and would commit that. It leaves alone
         # those in a folder that it may not enter. Other programs fare better with an empty one.
         commits = [*layout.writable, *filter(None, [layout.enclosing])]

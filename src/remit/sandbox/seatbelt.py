@@ -39,6 +39,7 @@ class Seatbelt:
     name = "seatbelt"
     supervised = True
     protects = True
+    covers = "nowhere"
     brokers = False
 
     def cannot_hold(self, grant: Grant, layout: Callable[[], Layout]) -> str:
@@ -72,6 +73,6 @@ def policy(request: Request) -> tuple[str, list[str]]:
     lines += [f'(allow network-outbound (remote tcp "localhost:{port}"))' for port in request.ports]
     if not grant.no_network:
         lines.append(_CERTIFICATES)
-    if not (grant.no_network or grant.hosts):
+    if not (grant.no_network or grant.hosts or request.cover.exposed):
         lines.append(_NETWORK)
     return "\n".join(lines), parameters

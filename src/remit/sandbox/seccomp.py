@@ -30,6 +30,10 @@ SPECIAL: Numbers = {
     "linkat": (265, 37),
     "unlink": (87, None),
     "unlinkat": (263, 35),
+    "rmdir": (84, None),
+    "rename": (82, None),
+    "renameat": (264, 38),
+    "renameat2": (316, 276),
 }
 # io_uring makes calls that no filter sees, and the kernel's keyrings hold credentials.
 ALWAYS: Numbers = {
@@ -149,10 +153,11 @@ def program(*, unix_sockets: bool, shares_host: bool) -> bytes:
 
 
 @cache
-def for_broker(*, shares_host: bool, online: bool, keeps: bool) -> bytes:
+def for_broker(*, shares_host: bool, online: bool, keeps: bool, copies: bool = False) -> bytes:
     """Which calls stop for the broker, and the ways around it that are closed.
 
     This goes with `program`. Where the two filters differ, the stricter answer counts.
+    With `copies`, the calls that `secrets/opens.py` or `secrets/renames.py` answers stop too.
     """
     kept = _NOTIFY if keeps else _ALLOW
     # In a network of its own, an online program gets its TCP sockets from the broker.
@@ -186,6 +191,12 @@ def for_broker(*, shares_host: bool, online: bool, keeps: bool) -> bytes:
         # A listener of the program's own would be asked in the broker's place.
         _on("seccomp", _argument(1), _if_any(_NEW_LISTENER, _ERRNO | errno.EBUSY)),
     ]
+    if copies and shares_host:
+        no_content = _if_any(os.O_DIRECTORY | os.O_PATH, _ALLOW) + _return(_NOTIFY)
+        code += [_on("open", _argument(1), no_content), _on("openat", _argument(2), no_content)]
+    elif copies:
+        removals = ("unlink", "unlinkat", "rmdir", "rename", "renameat", "renameat2")
+        code.append(_on_calls(removals, _NOTIFY))
     if shares_host:
         code += [_on_calls(METADATA, _NOTIFY), *_for_shared_folders()]
     return _filter(*code)

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from remit.context.session import SessionView
 from remit.core.errors import Refusal, ToolError
+from remit.home.private_home import PrivateHome
 from remit.sandbox.backend import Backend, Launch, Request
 from remit.sandbox.broker.policy import SocketPolicy
 from remit.sandbox.network.egress import SessionEgress
@@ -22,12 +23,19 @@ POLL_SECONDS = 0.25
 
 class CommandNetwork:
     def __init__(
-        self, session: SessionView, backend: Backend, registries: set[tuple[str, int]]
+        self,
+        session: SessionView,
+        backend: Backend,
+        home: PrivateHome,
+        exposed: Callable[[], str],
     ) -> None:
         self._backend = backend
         self._egress = cast(SessionEgress, session.egress)
         # The user's package registries are often on a private network.
-        self._egress.configured.update(registries)
+        self._egress.configured.update(home.registries.addresses)
+        self._egress.exposed = exposed
+        if self._egress.swapper:
+            self._egress.swapper.named_files = home.needs
 
     async def launch(self, request: Request) -> tuple[Launch, dict[str, str]]:
         """Return how to start a program, and the variables that it needs for the network."""
@@ -37,8 +45,11 @@ class CommandNetwork:
         if not grant.no_network:
             url = await egress.proxy_url()
             egress.services.add(urlsplit(url).port or 0)
-            variables = _variables(url, direct=self._backend.brokers or not grant.hosts)
-        reachable = not (grant.no_network or grant.hosts)
+            needs_proxy = grant.hosts or grant.secret_names or request.cover.exposed
+            variables = _variables(url, direct=self._backend.brokers or not needs_proxy)
+        if egress.swapper:
+            variables |= egress.swapper.variables(request.scratch)
+        reachable = not (grant.no_network or grant.hosts or request.cover.exposed)
         sockets = SocketPolicy(route=self._route, servers=egress.servers, reachable=reachable)
         request = replace(request, ports=sorted(egress.services), sockets=sockets)
         return self._backend.launch(request), variables

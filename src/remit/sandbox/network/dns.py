@@ -41,7 +41,7 @@ class NameServer:
 
     def __init__(self, look_up: Callable[[str], Awaitable[list[str]]], *, forwards: bool) -> None:
         self._look_up = look_up
-        self._forwards = forwards
+        self.forwards = forwards
         self._clients: set[asyncio.Task[None]] = set()
         listener = socket.create_server(("127.0.0.1", 0))
         self.port: int = listener.getsockname()[1]
@@ -86,7 +86,7 @@ class NameServer:
                     data = socket.inet_pton(family, address)
                     head = struct.pack("!3HIH", _SAME_NAME, kind, 1, _SECONDS_TO_KEEP, len(data))
                     records.append(head + data)
-        elif self._forwards:
+        elif self.forwards:
             # Built anew, so that only a plain question reaches the server, and no update.
             question = struct.pack("!5H", 0x0100, 1, 0, 0, 0) + query[_HEADER : at + 5]
             return await _forward(query[:2] + question)

@@ -4,7 +4,8 @@ import asyncio
 import re
 import socket
 from collections.abc import Awaitable, Callable, Hashable
-from typing import NamedTuple
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple
 
 from remit.context.session import SessionView
 from remit.core.errors import Refusal, ToolError
@@ -16,6 +17,9 @@ from remit.sandbox.broker.servers import Servers, listeners
 from remit.sandbox.network import dns
 from remit.sandbox.network.addresses import canonical_host, is_public, is_stand_in, literal_address
 from remit.sandbox.network.proxy import Proxy
+
+if TYPE_CHECKING:
+    from remit.sandbox.network.swapper import Swapper
 
 HTTPS = 443
 OWN_SERVER = "own server"
@@ -55,6 +59,8 @@ class SessionEgress:
         self.configured: set[tuple[str, int]] = set()
         # What was refused to commands, and what the user answered for them, in the latest command.
         self.refusals: list[Refusal] = []
+        # Names a secret file that commands can read, as their sandbox cannot hide it.
+        self.exposed: Callable[[], str] = str
         self._answers: dict[Hashable, Refusal | None] = {}
         self._asking = asyncio.Lock()
         self._session = session
@@ -63,6 +69,16 @@ class SessionEgress:
         self._names: dict[str, list[str]] = {}
         self._command_proxy: Proxy | None = None
         self._name_server: dns.NameServer | None = None
+
+    @cached_property
+    def swapper(self) -> Swapper | None:
+        if not self._session.grant.secret_names:
+            return None
+        from remit.sandbox.network.swapper import Swapper
+
+        return Swapper(
+            self._session, lambda at, port: self.servers.serves(_UNSPECIFIED.get(at, at), port)
+        )
 
     async def resolve(
         self, host: str, port: int, *, call_id: str | None = None, configured: bool = False
@@ -83,14 +99,17 @@ class SessionEgress:
             return address, port
         if port == dns.PORT and not grant.no_network and address in dns.name_servers():
             if self._name_server is None:
-                self._name_server = dns.NameServer(self._answer_query, forwards=not grant.hosts)
+                self._name_server = dns.NameServer(self._answer_query, forwards=False)
+            self._name_server.forwards = not (grant.hosts or self.exposed())
             return "127.0.0.1", self._name_server.port
         names = [*self._names.get(address, ()), canonical_host(address)]
         names += dns.names_in_hosts_file(address)
         # Of the names that lead to this address, take the one that the rules treat best.
-        tests = (self._allows, grant.may_open_private, self._opens)
+        tests = (self._allows, grant.may_open_private, self._opens, self._takes_secret)
         host = max(names, key=lambda name: [test(name, port) for test in tests])
         await self._for_command(host, port, address)
+        if self.swapper and self.swapper.applies(host, [address], port):
+            return await self.swapper.listen_once(host, address, port)
         return address, port
 
     def next_command(self) -> None:
@@ -104,12 +123,14 @@ class SessionEgress:
     async def proxy_url(self) -> str:
         """Return the proxy for sandboxed commands. The address holds its password."""
         if self._command_proxy is None:
-            self._command_proxy = Proxy(lambda host, port, **_: self._for_command(host, port))
+            self._command_proxy = Proxy(
+                lambda host, port, **_: self._for_command(host, port), self.swapper
+            )
             self._command_proxy.start()
         return self._command_proxy.url
 
     async def aclose(self) -> None:
-        for service in (self._command_proxy, self._name_server):
+        for service in (self._command_proxy, self._name_server, vars(self).get("swapper")):
             if service:
                 await service.aclose()
 
@@ -150,6 +171,8 @@ class SessionEgress:
             return Passed([address], OWN_SERVER, BUILT_IN)
         # This comes before the look-up because a DNS query can itself carry data out.
         grant.check_host(host, port)
+        if call_id == _COMMAND:
+            await self._ask_if_exposed(host, port)
         addresses = [address] if address else await self._look_up(host)
         listed = ("hosts", grant.hosts[-1].source) if grant.hosts else ("", "")
         source = ", ".join(each.source for each in grant.private_hosts) or BUILT_IN
@@ -178,6 +201,17 @@ class SessionEgress:
         await self._ask(question, scope=(where, frozenset(addresses)))
         return Passed(addresses, "approval", "the user")
 
+    async def _ask_if_exposed(self, host: str, port: int) -> None:
+        # A server of the agent's own is known by the name only after the look-up.
+        is_own = host == "localhost" and self.servers.serves("127.0.0.1", port)
+        if not is_own and (name := self.exposed()):
+            reason = f"this sandbox cannot hide {name}, which a command could send to {host}"
+            arguments = {"host": host, "port": port}
+            question = Approval(
+                _COMMAND, "network", arguments, reason, "secret files", BUILT_IN, host
+            )
+            await self._ask(question, scope=host)
+
     async def _ask(self, question: Approval, scope: Hashable) -> None:
         if question.call_id != _COMMAND:
             await self._session.require_approval(question, scope)
@@ -199,6 +233,11 @@ class SessionEgress:
         patterns = " ".join(p for listed in self._session.grant.hosts for p in listed.patterns)
         if not any(self._allows(host, int(p)) for p in ["0", *re.findall(r":(\d+)", patterns)]):
             await self._for_command(host, 0)
+        try:
+            await self._ask_if_exposed(host, 0)
+        except Refusal as refusal:
+            self.refusals[MAX_REFUSALS:] = [refusal]
+            raise
         addresses = await self._look_up(host)
         for address in addresses:
             others = [other for other in self._names.pop(address, ()) if other != host]
@@ -221,6 +260,12 @@ class SessionEgress:
         except Refusal:
             return False
         return True
+
+    def _takes_secret(self, host: str, port: int) -> bool:
+        """A public address may serve many hosts, and there the latest name is the one meant."""
+        grant = self._session.grant
+        is_local = host == "localhost" or bool(literal_address(host))
+        return is_local and any(grant.may_send(name, host, port) for name in grant.secret_names)
 
     def _is_named(self, host: str, port: int) -> bool:
         return (host, port) in self.configured or _named_exactly(self._session.grant, host, port)

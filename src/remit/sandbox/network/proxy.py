@@ -24,14 +24,31 @@ class Resolve(Protocol):
     ) -> list[str]: ...
 
 
+class Interceptor(Protocol):
+    """Reads and rewrites the traffic to some hosts. `early` is what the client has sent so far."""
+
+    def applies(self, host: str, addresses: list[str], port: int) -> bool: ...
+
+    async def relay(
+        self,
+        host: str,
+        addresses: list[str],
+        port: int,
+        client: Streams,
+        server: Streams,
+        early: bytes,
+    ) -> None: ...
+
+
 class Proxy:
     """Takes CONNECT and plain requests. Its password keeps the machine's other users out."""
 
-    def __init__(self, resolve: Resolve) -> None:
+    def __init__(self, resolve: Resolve, interceptor: Interceptor | None = None) -> None:
         # Why the latest connections failed, by host and port. A client sees only a status code.
         self.failures: dict[tuple[str, int], ToolError] = {}
         self.url = ""
         self._resolve = resolve
+        self._interceptor = interceptor
         self._admitted: dict[tuple[str, int], list[str]] = {}
         self._password = secrets.token_hex(16)
         self._tasks: set[asyncio.Task[None]] = set()
@@ -108,18 +125,26 @@ class Proxy:
                 del self.failures[next(iter(self.failures))]
             raise
         self.failures.pop((host, port), None)
-        if forwarded:
-            server[1].write(forwarded)
-        else:
+        if not forwarded:
             client[1].write(b"HTTP/1.1 200 Connected\r\n\r\n")
-        sending = asyncio.create_task(_copy(client[0], server[1]))
         try:
-            if forwarded:
-                await _forward_response_head(server[0], client[1])
-            await _copy(server[0], client[1])
+            if self._interceptor and self._interceptor.applies(host, addresses, port):
+                await self._interceptor.relay(host, addresses, port, client, server, forwarded)
+            else:
+                server[1].write(forwarded)
+                await copy_both_ways(client, server, one_request=bool(forwarded))
         finally:
-            sending.cancel()
             server[1].close()
+
+
+async def copy_both_ways(client: Streams, server: Streams, *, one_request: bool = False) -> None:
+    sending = asyncio.create_task(_copy(client[0], server[1]))
+    try:
+        if one_request:
+            await _forward_response_head(server[0], client[1])
+        await _copy(server[0], client[1])
+    finally:
+        sending.cancel()
 
 
 def parse_request(head: list[str]) -> tuple[str, int, bytes]:

@@ -89,6 +89,7 @@ async def _run(context: CallContext, job: Job, project: Project, argv: list[str]
         env["PYTEST_ADDOPTS"] = shlex.join(["-o", f"cache_dir={sandbox.scratch}/pytest-cache"])
     done = await run_program(context, argv, cwd=project.root, env=env)
     output = _COLOURS.sub("", f"{done.stdout.strip()}\n{done.stderr.strip()}\n")
+    output = context.session.secrets.masker.text(output)
     outcome = f"failed with status {done.status}" if done.status else "succeeded"
     rows, failed = [f"{command} {outcome}."], []
     if job == "test":

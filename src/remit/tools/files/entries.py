@@ -9,12 +9,16 @@ from pathlib import Path
 
 from remit.context.session import CallContext
 from remit.core.errors import Refusal, ToolError
+from remit.masking.files import SecretFile
+from remit.masking.names import is_template
+from remit.masking.values import find_values
 from remit.policy.hidden import maybe_unwritable
+from remit.policy.limits import BUILT_IN
 from remit.policy.protected import PROTECTED
 from remit.tools.files.fileio import (
     not_found,
     open_parent,
-    open_readable,
+    open_unmasked,
     outside_git,
     resolve_name,
     status,
@@ -85,6 +89,22 @@ def delete(context: CallContext, path: str, recursive: bool) -> str:
     return f"Deleted {name}/ and {count:,} entries in it."
 
 
+def _keep_secret(context: CallContext, old: Path, new: Path) -> None:
+    """A secret file is known by its name and place, so a move must not take it out of those."""
+    secrets, relative = context.session.secrets, context.grant.relative
+    for file in secrets.scan():
+        if file.values and Path(file.path).is_relative_to(old):
+            target = str(new / Path(file.path).relative_to(old))
+            if not secrets.applies_to(target) or is_template(target) or not _alike(file, target):
+                reason = f"{relative(file.path)} holds secrets, which {relative(target)} would show"
+                raise Refusal(reason, "secret files", BUILT_IN)
+
+
+def _alike(file: SecretFile, target: str) -> bool:
+    """A name also says how a file is parsed: only `.pgpass` has a password in its last field."""
+    return find_values(file.path, file.real) == find_values(target, file.real)
+
+
 def move(context: CallContext, source: str, destination: str) -> str:
     old, found = existing(context, source)
     new = resolve_entry(context, destination)
@@ -109,6 +129,7 @@ def move(context: CallContext, source: str, destination: str) -> str:
         for pattern in PROTECTED:
             if f"/{new.name.lower()}/" in pattern:
                 context.grant.check_write(f"{new}/{pattern.rpartition('/')[2]}")
+    _keep_secret(context, old, new)
     with open_parent(old) as here, open_parent(new, create=True) as there:
         try:
             os.rename(old.name, new.name, src_dir_fd=here, dst_dir_fd=there)
@@ -118,7 +139,7 @@ def move(context: CallContext, source: str, destination: str) -> str:
             if not stat.S_ISREG(found.st_mode):
                 raise ToolError("Only files can be moved to another file system.") from None
             with (
-                open_readable(context, old) as original,
+                open_unmasked(context, old) as original,
                 atomic_writer(context, new, mode=found.st_mode) as copy,
             ):
                 shutil.copyfileobj(original, copy)

@@ -7,12 +7,13 @@ moment. So a path is resolved and judged first, then opened name by name, follow
 import os
 import stat
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from remit.context.session import CallContext
 from remit.core.errors import Refusal, ToolError, did_you_mean
+from remit.masking.disk import MAX_BYTES as MAX_SECRET_BYTES
 from remit.policy.hidden import Hidden
 from remit.policy.limits import BUILT_IN
 from remit.tools.files.ignore import IgnoreFile
@@ -22,6 +23,8 @@ _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 # Where there is O_PATH, passing through a folder needs no right to list it.
 _PASS_THROUGH = _FOLDER | getattr(os, "O_PATH", 0)
 MAX_DEPTH = 200
+# In a larger file, known secrets are masked only once they are in a result.
+MAX_MASKED_BYTES = 1 << 20
 
 
 class Entry(NamedTuple):
@@ -114,7 +117,32 @@ def outside_git(context: CallContext, real: Path) -> Path:
 
 
 def open_readable(context: CallContext, path: str | Path) -> BinaryIO:
-    """Open a regular file that the grant lets the agent read."""
+    """Open a regular file that the grant lets the agent read, or its copy if it holds secrets."""
+    real, secrets = context.readable(path), context.session.secrets
+    with ExitStack() as stack:
+        file = stack.enter_context(open_unmasked(context, real))
+        found = os.fstat(file.fileno())
+        is_small = found.st_size <= MAX_MASKED_BYTES
+        if secrets.applies_to(str(real)) or (is_small and secrets.masker.values):
+            data = os.pread(file.fileno(), min(found.st_size, MAX_SECRET_BYTES + 1), 0)
+            if (shown := secrets.view(str(real), found.st_ino, data)) != data:
+                return _holding(shown)
+        stack.pop_all()
+    return file
+
+
+def _holding(data: bytes) -> BinaryIO:
+    """A real file, since ripgrep and the data workers take descriptors."""
+    import tempfile
+
+    with tempfile.TemporaryFile() as file:
+        file.write(data)
+        file.seek(0)
+        return os.fdopen(os.dup(file.fileno()), "rb")
+
+
+def open_unmasked(context: CallContext, path: str | Path) -> BinaryIO:
+    """Open the file itself, for content that the agent is never shown."""
     real = context.readable(path)
     try:
         # Without O_NONBLOCK, opening a FIFO waits for a writer.
@@ -242,6 +270,16 @@ def _ignores_above(context: CallContext, root: Path) -> list[IgnoreFile]:
                 rules += _read_ignores(context, os.path.join(folder, ""), ".gitignore")
         rules += _read_ignores(context, os.path.join(context.workspace, ""), ".git/info/exclude")
     return [] if root != context.workspace and _is_ignored(rules, str(root), True) else rules
+
+
+def is_ignored(context: CallContext, root: Path, real: Path) -> bool:
+    """Tell whether a walk from `root` would pass over a file below it."""
+    rules, here = _ignores_above(context, root), root
+    for name in real.relative_to(root).parts:
+        rules = _read_ignores(context, os.path.join(here, ""), ".gitignore") + rules
+        if name == ".git" or _is_ignored(rules, str(here := here / name), here != real):
+            return True
+    return False
 
 
 def _is_ignored(rules: list[IgnoreFile], path: str, folder: bool) -> bool:

@@ -8,7 +8,7 @@ from remit.context.extensions import Call
 from remit.context.session import CallContext
 from remit.core.calling import call_off_loop
 from remit.core.errors import ToolError
-from remit.tools.files.fileio import open_readable, status, version
+from remit.tools.files.fileio import open_unmasked, status, version
 
 # A file up to this size is known by its content too, so saving it unchanged does not count.
 _MAX_CHECKSUMMED = 1 << 20
@@ -43,7 +43,7 @@ def _has_changed(context: CallContext, real: Path) -> bool:
 
 
 def _checksum(context: CallContext, real: Path) -> int | None:
-    with suppress(OSError, ToolError), open_readable(context, real) as file:
+    with suppress(OSError, ToolError), open_unmasked(context, real) as file:
         if len(data := file.read(_MAX_CHECKSUMMED + 1)) <= _MAX_CHECKSUMMED:
             return zlib.crc32(data)
     return None

@@ -16,9 +16,12 @@ from typing import Any, BinaryIO
 
 from remit.context.session import CallContext
 from remit.core.errors import ToolError
+from remit.masking.disk import MAX_BYTES
+from remit.masking.masker import PREFIX
 from remit.tools.files.fileio import (
     open_folder,
     open_parent,
+    open_unmasked,
     outside_git,
     require_file,
     status,
@@ -128,13 +131,14 @@ def atomic_writer(
             if not old.st_mode & 0o222:
                 raise PermissionError(errno.EACCES, "The file is marked read-only", str(real))
             mode = old.st_mode if mode is None else mode
-        flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
+        flags = os.O_RDWR | os.O_CREAT | os.O_EXCL
         descriptor = os.open(temporary, flags, 0o666 if mode is None else 0o600, dir_fd=folder)
         try:
             with os.fdopen(descriptor, "wb") as file:
                 # A copy, so that a caller's text wrapper may close what it was given.
                 with os.fdopen(os.dup(descriptor), "wb") as given:
                     yield given
+                edited_copy = _unmask(context, real, old, descriptor)
                 lost = [] if mode is None else _take_over(descriptor, old, mode)
                 os.fsync(file)
             with locked([real]):
@@ -143,7 +147,12 @@ def atomic_writer(
                     raise ToolError(
                         f"{name} was changed meanwhile, so it was left alone. Try again."
                     )
-                os.replace(temporary, real.name, src_dir_fd=folder, dst_dir_fd=folder)
+                if old is None or edited_copy is None:
+                    os.replace(temporary, real.name, src_dir_fd=folder, dst_dir_fd=folder)
+                else:
+                    context.session.secrets.files.save(str(real), old.st_ino, edited_copy)
+                    os.unlink(temporary, dir_fd=folder)
+                    lost = []
         except BaseException:
             with suppress(OSError):
                 os.unlink(temporary, dir_fd=folder)
@@ -151,6 +160,30 @@ def atomic_writer(
     context.changed(real)
     if notes is not None:
         notes += [f"{name} {what}." for what in lost]
+
+
+def _unmask(context: CallContext, real: Path, old: os.stat_result | None, new: int) -> bytes | None:
+    """The agent saw placeholders in the old file, so give the new one their values back.
+
+    For a secret file, return the new content instead, as that one must be written in place.
+    """
+    secrets = context.session.secrets
+    is_named = secrets.applies_to(str(real))
+    if not (is_named or secrets.masker.values) or (size := os.fstat(new).st_size) > MAX_BYTES:
+        return None
+    written = os.pread(new, size, 0)
+    if is_named:
+        secrets.files.examine([str(real)])
+        if any(file.path == str(real) for file in secrets.files.known):
+            return written
+        secrets.files.mark_own(str(real), written)
+    elif old is not None and PREFIX in written:
+        with open_unmasked(context, real) as file:
+            before = file.read(MAX_BYTES)
+        restored = secrets.masker.unmask(written, secrets.masker.found_in(before))
+        os.pwrite(new, restored, 0)
+        os.ftruncate(new, len(restored))
+    return None
 
 
 def _take_over(descriptor: int, old: os.stat_result | None, mode: int) -> list[str]:
