@@ -57,7 +57,7 @@ async def test_the_answer_is_the_last_json_fence(workspace):
 
 
 async def test_retries_are_bounded(workspace):
-    with pytest.raises(RemitError, match="does not fit"):
+    with pytest.raises(RemitError, match=r"does not fit.*not JSON"):
         await Agent("chat", ScriptedModel(["No."] * 3)).run("Triage.", output=Plain)
 
 

@@ -64,4 +64,4 @@ def _decode(text: str) -> Any:
     try:
         return msgspec.json.decode(fenced[-1] if fenced else text)
     except (msgspec.DecodeError, RecursionError, UnicodeError) as error:
-        raise BadArguments(str(error)) from None
+        raise BadArguments(f"it is not JSON ({error})") from None
