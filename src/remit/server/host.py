@@ -19,6 +19,8 @@ from remit.core.protocols import Model
 from remit.core.tool import Tool
 from remit.server.access import Access, Authenticate, User
 from remit.server.api import Api
+from remit.server.audit import audit_endpoint
+from remit.server.changes import Changes
 from remit.server.completions import Completions
 from remit.server.durable.api import durable_endpoints, schedule_tools
 from remit.server.durable.queue import Queue
@@ -109,6 +111,7 @@ class Host:
             app.given += (added := schedule_tools(self._queue))
             app.extensions.add(added)
         self._endpoints += Sessions(self._runner, self._queue).endpoints()
+        self._endpoints += [*Changes(self._runner).endpoints(), audit_endpoint(self._runner)]
         self._life = Lazy(self._open)
         self._asgi = self._assemble(access, limits, origins)
 

@@ -3,7 +3,7 @@
 import asyncio
 import os
 from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 
 from msgspec import Struct
 
@@ -29,6 +29,7 @@ from remit.store import sqlite_path
 
 # How long a detached run's last events wait for its readers.
 _KEPT_SECONDS = 10
+_RUNNING = "The session is running. Cancel it first."
 
 
 class RunRequest(Struct, frozen=True, kw_only=True):
@@ -195,8 +196,21 @@ class Runner:
             (run for run in self._runs.get(key, []) if run.detached and run.has_begun), None
         )
 
-    def is_running(self, key: Key) -> bool:
-        return key in self._runs
+    def check_at_rest(self, user: User, session_id: str) -> None:
+        """Refuse at once if this replica is running the session."""
+        if (user.name, session_id) in self._runs:
+            raise HttpError(409, _RUNNING)
+
+    @asynccontextmanager
+    async def at_rest(self, user: User, session_id: str, seconds: float = 1) -> AsyncIterator[None]:
+        """Hold a session, or refuse if a run anywhere keeps it for that long."""
+        async with AsyncExitStack() as stack:
+            try:
+                async with asyncio.timeout(seconds):
+                    await stack.enter_async_context(self.app.store.hold(user.name, session_id))
+            except TimeoutError:
+                raise HttpError(409, _RUNNING) from None
+            yield
 
     def signal(self, key: Key, asked_id: str | None, answer: bool | str | None) -> bool:
         """Answer a question, or with no id cancel. Tell whether a run here took it."""

@@ -1,8 +1,6 @@
 """The routes that list, search, read and delete sessions."""
 
-import asyncio
 from collections.abc import Sequence
-from contextlib import AsyncExitStack
 from typing import Annotated
 
 import msgspec
@@ -14,7 +12,6 @@ from remit.core.store import SessionInfo
 from remit.server.access import User
 from remit.server.attempts import count_stored
 from remit.server.durable.queue import Queue
-from remit.server.errors import HttpError
 from remit.server.routing import USER, Endpoint, Page
 from remit.server.runner import Runner
 from remit.server.shapes import Done, SessionSummary, SessionView, StoredRun
@@ -98,20 +95,13 @@ class Sessions:
     async def delete_session(self, request: Request, session_id: str) -> Done:
         """Delete a session and its subagents' sessions, and cancel its durable runs."""
         user, store = request[USER], self._app.store
-        running = HttpError(409, "The session is running. Cancel it first.")
-        if self._runner.is_running((user.name, session_id)):
-            raise running
+        self._runner.check_at_rest(user, session_id)
         # A run that is still queued has not made its session yet.
         cancelled = self._queue and await self._queue.cancel_on(user, session_id)
         if not cancelled:
             await self._runner.session(user, session_id)
-        async with AsyncExitStack() as stack:
-            try:
-                # A worker takes about a second to notice that its run is cancelled.
-                async with asyncio.timeout(15 if cancelled else 1):
-                    await stack.enter_async_context(store.hold(user.name, session_id))
-            except TimeoutError:
-                raise running from None
+        # A worker takes about a second to notice that its run is cancelled.
+        async with self._runner.at_rest(user, session_id, 15 if cancelled else 1):
             await store.delete_session(user.name, session_id)
         self._runner.live.drop((user.name, session_id))
         return Done()

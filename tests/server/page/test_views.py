@@ -181,3 +181,47 @@ async def test_a_long_session_opens_and_streams_like_a_short_one(serve, tab, slo
     await tab.press("Show earlier messages")
     await tab.sees("Answer 1940")
     assert await tab.texts("strong") == [f"Answer {turn}" for turn in range(1940, 2000)]
+
+
+async def test_a_runs_changes_are_shown_undone_and_redone(serve, tab, workspace):
+    require_sandbox()
+    one, two = (write(workspace / name, "old\n") for name in ("one", "two"))
+    steps = [call("shell_exec", command="echo new | tee one two"), "Changed."]
+    await tab.open(await serve(steps, [Profile("dev", tools=["shell"])]))
+    await tab.send("Change them.")
+    await tab.use(tab.get_by_text("Changed: 2 files"))
+    await tab.locator("#changes .added").first.wait_for()
+    assert await tab.texts("#changes :is(.deleted, .added)") == ["-old\n", "+new\n"] * 2
+    await tab.check("changes")
+    two.write_text("mine\n")
+    await tab.press("Undo")
+    await tab.sees("Left alone: two")
+    assert (one.read_text(), two.read_text()) == ("old\n", "mine\n")
+    await tab.press("Overwrite those too")
+    await tab.locator(".change:focus", has_text="Undone: 2 files").wait_for()
+    assert two.read_text() == "old\n"
+    await tab.reload()
+    await tab.press("Redo")
+    await tab.sees("Changed: 2 files")
+    assert (one.read_text(), two.read_text()) == ("new\n", "mine\n")
+
+
+async def test_the_audit_record_has_filters_and_pages(serve, tab):
+    calls = [call("file_read", path=f"file-{number}") for number in range(55)]
+    steps = [call("shell_exec", command="ls"), calls, "Done."]
+    http = await serve(steps, [Profile("reader", tools=["read"])])
+    await chat(http, "Look around.")
+    await tab.open(http, "#/audit")
+    await tab.press("Older records")
+    await tab.sees("shell_exec")
+    assert len(await tab.texts("#audit-list li")) == 56
+    await tab.check("audit")
+    await tab.get_by_label("Decision").select_option("refused")
+    await tab.reload()
+    await tab.use(tab.get_by_text("refused by tools"))
+    assert len(await tab.texts("#audit-list li")) == 1
+    await tab.use(tab.locator("#audit-list a"))
+    await tab.sees("Look around.")
+    await tab.go_back()
+    await tab.get_by_label("Tool", exact=True).fill("file_*")
+    await tab.sees("No record matches.")

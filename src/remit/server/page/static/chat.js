@@ -1,6 +1,7 @@
 // One session: its timeline, its run and the next message. A run belongs to the server, so
 // leaving this view only stops reading it.
 import { events, get, post, request, servedProfiles, sessionAddress, sessionPath } from "./api.js";
+import { showChanges } from "./changes.js";
 import { button, byId, focus, hasKeyboard, make, replaceAddress, reporting, sleep } from "./dom.js";
 import * as draft from "./draft.js";
 import { liveSteps, readSession, storedSteps } from "./timeline.js";
@@ -46,6 +47,8 @@ function showState(chat, state, words = state === "running" ? "Running…" : "")
   byId("send").disabled = byId("profile").disabled = chat.busy;
   byId("stop").disabled = state !== "running";
   byId("status").textContent = words;
+  if (chat.busy) byId("changes").replaceChildren();
+  else if (chat.id) showChanges(chat).catch((error) => chat.signal.aborted || byId("changes").replaceChildren(make("p.problem", `Cannot list the changed files. ${error.message}`)));
   if (before.disabled || (!chat.busy && before.matches(".asking"))) focus(hasKeyboard() ? byId("message") : scroller);
 }
 
@@ -95,7 +98,7 @@ async function join(chat, lost = false) {
         // The run may have ended since its entries were read.
         if (lost || isUnfinished(chat)) await load(chat);
         offerRetry(chat);
-        return showState(chat, "idle");
+        return lost && showState(chat, "idle");
       }
       if (await follow(chat, answer)) return;
     } catch (error) {
@@ -185,4 +188,4 @@ scroller.onscroll = () => {
   lastTop = scroller.scrollTop;
 };
 const keepToEnd = new ResizeObserver(() => pinned && (scroller.scrollTop = scroller.scrollHeight));
-for (const node of [log, scroller]) keepToEnd.observe(node);
+for (const node of [log, byId("changes"), scroller]) keepToEnd.observe(node);

@@ -1,10 +1,11 @@
 // Shows the view that the address names: #/VIEW, or #/VIEW/ID, and perhaps ?QUERY.
+import { showAudit } from "./audit.js";
 import { showChat } from "./chat.js";
 import { byId, reporting } from "./dom.js";
 import { showProfiles } from "./profiles.js";
 import { showSessions } from "./sessions.js";
 
-const views = { profiles: showProfiles, chat: showChat, sessions: showSessions };
+const views = { profiles: showProfiles, chat: showChat, sessions: showSessions, audit: showAudit };
 // Aborted when its view is left, so that a late answer draws nothing.
 let visit;
 

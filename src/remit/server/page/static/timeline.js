@@ -27,7 +27,9 @@ function receiptStep(receipt) {
   if (changed.length) facts.push(`changed ${changed.length > 5 ? plural(changed.length, "file") : changed.join(", ")}`);
   const guarded = receipt.protected_changed.join(", ");
   const warning = guarded && make("div.problem", `Protected files changed: ${guarded}`);
-  return make("div.step.receipt.quiet", warning, facts.join(" · "));
+  const lost = receipt.lost.length && make("div.problem", `Undo cannot bring back: ${receipt.lost.join(", ")}`);
+  const patches = receipt.patches.length && make("div", `Subagents' patches that are not applied: ${receipt.patches.join(", ")}`);
+  return make("div.step.receipt.quiet", warning, lost, patches, facts.join(" · "));
 }
 
 function parsed(text) {
