@@ -1,13 +1,14 @@
 """The routes that list, search, read and delete sessions."""
 
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
 from typing import Annotated
 
 import msgspec
 from msgspec import Meta, Struct
 from starlette.requests import Request
 
-from remit.core.messages import Entry, ToolMessage, UserMessage
+from remit.core.events import ChildEvent, TurnFinished
+from remit.core.messages import AssistantMessage, Entry, ToolMessage, UserMessage
 from remit.core.store import SessionInfo
 from remit.server.access import User
 from remit.server.attempts import count_stored
@@ -79,18 +80,32 @@ class Sessions:
         while 0 < start < end and isinstance(entries[start], ToolMessage):
             start -= 1
         prompts = [at for at, entry in enumerate(entries) if isinstance(entry, UserMessage)]
+        spawned, runs = _spawned(entries, children), []
+        for first, after in zip(prompts, [*prompts[1:], len(entries)], strict=False):
+            if start < after <= end:
+                counter = count_stored(entries[first:after])
+                for child_id in (each for at, each in spawned.items() if first <= at < after):
+                    async for turn in self._turns(user, child_id):
+                        counter.count(turn)
+                runs.append(StoredRun(first, after, counter.receipt))
         return SessionView(
             **msgspec.structs.asdict(summary),
             start=start,
             entries=list(entries[start:end]),
-            runs=[
-                StoredRun(first, after, count_stored(entries[first:after]).receipt)
-                for first, after in zip(prompts, [*prompts[1:], len(entries)], strict=False)
-                if start < after <= end
-            ],
+            runs=runs,
             children=list(map(self._summary, children)),
-            spawned=_spawned(entries, children),
+            spawned=spawned,
         )
+
+    async def _turns(self, user: User, child_id: str) -> AsyncIterator[ChildEvent]:
+        """Yield what a subagent and its descendants spent, as their parent was told of it."""
+        store = self._app.store
+        for entry in await store.entries(user.name, child_id):
+            if isinstance(entry, AssistantMessage) and not entry.stopped:
+                yield ChildEvent(child_id, TurnFinished(entry.usage))
+        for below in await store.sessions(user.name, parent_id=child_id, limit=10_000):
+            async for turn in self._turns(user, below.id):
+                yield ChildEvent(child_id, turn)
 
     async def delete_session(self, request: Request, session_id: str) -> Done:
         """Delete a session and its subagents' sessions, and cancel its durable runs."""

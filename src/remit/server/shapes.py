@@ -126,7 +126,7 @@ class SessionSummary(Struct):
 
 
 class StoredRun(Struct):
-    """The entries from `start` up to `end`. The receipt is theirs, so it has no subagent's work."""
+    """The entries from `start` up to `end`. The receipt counts them and subagents' turns."""
 
     start: int
     end: int

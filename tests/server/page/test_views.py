@@ -71,7 +71,7 @@ async def test_a_timeline_shows_diffs_output_the_plan_refusals_and_cost(serve, t
 
     def step(request):
         if request.history[0].text == "Check.":
-            return AssistantMessage("It is fine.", usage=Usage(cost=0))
+            return AssistantMessage("It is fine.", usage=Usage(400, 100, cost=0.5))
         if request.results:
             return AssistantMessage("Raised.", usage=Usage(900, 100, cost=0.25))
         numbered = (ToolCall(str(n), each.name, each.arguments) for n, each in enumerate(calls))
@@ -81,7 +81,7 @@ async def test_a_timeline_shows_diffs_output_the_plan_refusals_and_cost(serve, t
     await tab.open(await serve([step] * 3, [profile]))
     await tab.send("Raise the limit.")
     for _ in ("live", "stored"):
-        await tab.sees("1,000 tokens · $0.25")
+        await tab.sees("1,500 tokens · $0.75")
         await tab.use(tab.locator("summary", has_text="file_edit"))
         assert await tab.texts(".call .deleted, .call .added") == ["-1\n", "+2\n"]
         assert await tab.texts(".plan li") == ["Done\nRaise the limit", "To do\nTest"]

@@ -17,7 +17,8 @@ export async function request(method, path, body, signal) {
   const message =
     answer.status === 401
       ? "Your token is no longer valid. Sign out, and sign in again."
-      : (problem?.error?.message ?? `The server or its proxy failed, with status ${answer.status}.`);
+      : (problem?.error?.message ??
+        `The server or its proxy failed, with status ${answer.status}.`);
   throw Object.assign(new Error(message), { status: answer.status });
 }
 
@@ -41,7 +42,7 @@ export async function* events(answer, signal) {
   const close = () => reader.cancel().catch(() => {});
   signal.addEventListener("abort", close);
   try {
-    for (let rest = "", read; !(read = await reader.read().catch(() => ({ done: true }))).done; ) {
+    for (let rest = "", read; !(read = await reader.read().catch(() => ({ done: true }))).done;) {
       const frames = (rest + read.value).split("\n\n");
       rest = frames.pop();
       for (const frame of frames) if (frame.startsWith("data: ")) yield JSON.parse(frame.slice(6));

@@ -6,7 +6,11 @@ import { button, byId, focus, make } from "./dom.js";
 // The next request can appear under the pointer that answered the last one, so its buttons start
 // disabled for longer than a double click takes.
 const DISABLED_MILLISECONDS = 700;
-const APPROVED = new Map([[true, "Allowed"], ["session", "Allowed for this session"], [false, "Denied"]]);
+const APPROVED = new Map([
+  [true, "Allowed"],
+  ["session", "Allowed for this session"],
+  [false, "Denied"],
+]);
 
 // Returns the step, and a function to call with its `settled` event.
 export function askStep(event, sessionId) {
@@ -23,19 +27,48 @@ export function askStep(event, sessionId) {
   };
   const who = event.agent ? `Subagent ${event.agent}: ` : "";
   const title = who + (event.type === "question" ? event.text : `Allow ${event.tool}?`);
-  const step = Object.assign(make("div.step.asking", make("b.said", title)), { role: "group", ariaLabel: title });
+  const step = Object.assign(make("div.step.asking", make("b.said", title)), {
+    role: "group",
+    ariaLabel: title,
+  });
   if (event.type === "question") {
     const input = Object.assign(make("input"), { ariaLabel: "Your answer" });
-    const send = button("button.primary", "Answer", reply(() => input.value));
+    const send = button(
+      "button.primary",
+      "Answer",
+      reply(() => input.value),
+    );
     input.onkeydown = (key) => key.key === "Enter" && !key.isComposing && send.click();
-    choices.append(...event.options.map((option) => button("button", option, reply(() => option))), input, send);
+    choices.append(
+      ...event.options.map((option) =>
+        button(
+          "button",
+          option,
+          reply(() => option),
+        ),
+      ),
+      input,
+      send,
+    );
   } else {
     step.append(make("div.quiet", `${event.reason} (${event.rule}, ${event.source})`));
     step.append(output(event.preview || shown(event.arguments, 2)));
     choices.append(
-      button("button.primary", "Allow", reply(() => true)),
-      button("button", "Allow for this session", reply(() => "session")),
-      button("button", "Deny", reply(() => false)),
+      button(
+        "button.primary",
+        "Allow",
+        reply(() => true),
+      ),
+      button(
+        "button",
+        "Allow for this session",
+        reply(() => "session"),
+      ),
+      button(
+        "button",
+        "Deny",
+        reply(() => false),
+      ),
     );
   }
   step.append(choices);
@@ -52,7 +85,9 @@ export function askStep(event, sessionId) {
   function settle({ answer, expired }) {
     if (choices.contains(document.activeElement)) focus(step);
     const given = event.type === "question" ? answer : APPROVED.get(answer);
-    choices.replaceWith(make("div.outcome.said", expired ? "Expired with no answer" : given || "Not answered"));
+    choices.replaceWith(
+      make("div.outcome.said", expired ? "Expired with no answer" : given || "Not answered"),
+    );
     step.classList.add("settled");
   }
   return { step, settle };

@@ -9,7 +9,12 @@ let typing;
 // The latest request. An earlier one that answers after it draws nothing.
 let latest;
 
-const filters = () => Object.fromEntries([...new FormData(form)].map(([name, value]) => [name, value.trim()]).filter(([, value]) => value));
+const filters = () =>
+  Object.fromEntries(
+    [...new FormData(form)]
+      .map(([name, value]) => [name, value.trim()])
+      .filter(([, value]) => value),
+  );
 
 export async function showAudit({ query, signal }) {
   signal.addEventListener("abort", () => clearTimeout(typing));
@@ -19,18 +24,37 @@ export async function showAudit({ query, signal }) {
 }
 
 function row(record) {
-  const what = [record.kind !== "call" && record.kind, record.tool.replace(/^tool::/, "")].filter(Boolean).join(" ");
+  const what = [record.kind !== "call" && record.kind, record.tool.replace(/^tool::/, "")]
+    .filter(Boolean)
+    .join(" ");
   const decided = ["call", "refusal", "approval", "connection"].includes(record.kind);
   const by = record.decision === "refused" ? record.rule : record.approver;
   const state = decided && make("span.state", by ? `${record.decision} by ${by}` : record.decision);
-  const given = (indent) => (record.salt === null ? "Deleted with its session" : shown(record.arguments, indent));
-  const summary = make("summary", make("b.name", what), state, make("span.quiet.name", given().slice(0, 200)));
-  const rule = record.rule && make("div", "Rule ", make("code", record.rule), ", in ", make("code", record.source));
+  const given = (indent) =>
+    record.salt === null ? "Deleted with its session" : shown(record.arguments, indent);
+  const summary = make(
+    "summary",
+    make("b.name", what),
+    state,
+    make("span.quiet.name", given().slice(0, 200)),
+  );
+  const rule =
+    record.rule &&
+    make("div", "Rule ", make("code", record.rule), ", in ", make("code", record.source));
   const answered = record.approver && make("div", `Answered by ${record.approver}`);
-  const session = record.session_id && make("div", "Session ", link(sessionAddress(record.session_id), record.session_id));
+  const session =
+    record.session_id &&
+    make("div", "Session ", link(sessionAddress(record.session_id), record.session_id));
   const details = make("details", summary, make("pre", given(2)), rule, answered, session);
   details.classList.toggle("refused", record.decision === "refused");
-  return make("li", details, make("div.quiet", [when(record.time), record.profile, record.front].filter(Boolean).join(" · ")));
+  return make(
+    "li",
+    details,
+    make(
+      "div.quiet",
+      [when(record.time), record.profile, record.front].filter(Boolean).join(" · "),
+    ),
+  );
 }
 
 async function list(before) {
@@ -43,13 +67,19 @@ async function list(before) {
   if (!before) rows.replaceChildren();
   rows.append(...added);
   if (before) (added[0] ?? rows.lastChild).querySelector("summary").focus();
-  const more = found.length === PAGE && button("button", "Older records", () => list(found.at(-1).number));
-  byId("audit-end").replaceChildren(more || (rows.children.length ? "" : make("p.quiet", "No record matches.")));
+  const more =
+    found.length === PAGE && button("button", "Older records", () => list(found.at(-1).number));
+  byId("audit-end").replaceChildren(
+    more || (rows.children.length ? "" : make("p.quiet", "No record matches.")),
+  );
 }
 
 form.onsubmit = (event) => event.preventDefault();
 form.oninput = () => {
   replaceAddress(`#/audit?${new URLSearchParams(filters())}`);
   clearTimeout(typing);
-  typing = setTimeout(reporting(() => list()), 200);
+  typing = setTimeout(
+    reporting(() => list()),
+    200,
+  );
 };

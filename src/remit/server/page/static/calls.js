@@ -6,27 +6,35 @@ const MAX_PROGRESS = 20_000;
 const PLAN_MARKS = { pending: "To do", in_progress: "Doing", done: "Done" };
 const LINE_KINDS = { "+": "added", "-": "deleted", "@": "hunk" };
 
-export const shown = (value, indent) => (typeof value === "string" ? value : JSON.stringify(value, null, indent));
+export const shown = (value, indent) =>
+  typeof value === "string" ? value : JSON.stringify(value, null, indent);
 
 export function parts(content, draw) {
   return content.map((part) => {
     if (part.type === "text") return draw(part.text);
-    return Object.assign(make("img"), { src: `data:${part.media_type};base64,${part.data}`, alt: "An image" });
+    return Object.assign(make("img"), {
+      src: `data:${part.media_type};base64,${part.data}`,
+      alt: "An image",
+    });
   });
 }
 
 export function diff(text) {
   const [box, lines] = [make("pre.diff"), text.replace(/\n$/, "").split("\n")];
   for (const [at, line] of lines.slice(0, MAX_COLOURED_LINES).entries()) {
-    const names = (first) => lines[first]?.startsWith("--- ") && lines[first + 1]?.startsWith("+++ ");
-    const kind = names(at) || names(at - 1) || line.startsWith("diff ") ? "file" : LINE_KINDS[line[0]];
+    const names = (first) =>
+      lines[first]?.startsWith("--- ") && lines[first + 1]?.startsWith("+++ ");
+    const kind =
+      names(at) || names(at - 1) || line.startsWith("diff ") ? "file" : LINE_KINDS[line[0]];
     box.append(make(kind ? `span.${kind}` : "span", `${line}\n`));
   }
-  if (lines.length > MAX_COLOURED_LINES) box.append(make("span", lines.slice(MAX_COLOURED_LINES).join("\n")));
+  if (lines.length > MAX_COLOURED_LINES)
+    box.append(make("span", lines.slice(MAX_COLOURED_LINES).join("\n")));
   return box;
 }
 
-export const output = (text) => (/^--- .*\n\+\+\+ .*\n@@ /m.test(text) ? diff(text) : make("pre", text));
+export const output = (text) =>
+  /^--- .*\n\+\+\+ .*\n@@ /m.test(text) ? diff(text) : make("pre", text);
 
 const marked = (sign, text) => text.replace(/\n$/, "").replace(/^/gm, sign);
 
@@ -39,10 +47,14 @@ function plan(todos) {
 // Returns a line for the summary and a node for the rest. A model's arguments may be of any shape.
 function describe(name, given) {
   const has = (...keys) => keys.every((key) => typeof given?.[key] === "string");
-  const isPlan = Array.isArray(given?.todos) && given.todos.every((todo) => Object.hasOwn(PLAN_MARKS, todo?.status));
-  if (name === "shell_exec" && has("command")) return [given.command, make("pre.command", `$ ${given.command}`)];
+  const isPlan =
+    Array.isArray(given?.todos) &&
+    given.todos.every((todo) => Object.hasOwn(PLAN_MARKS, todo?.status));
+  if (name === "shell_exec" && has("command"))
+    return [given.command, make("pre.command", `$ ${given.command}`)];
   if (name === "python_exec" && has("code")) return [given.code, make("pre.command", given.code)];
-  if (name === "file_write" && has("path", "content")) return [given.path, diff(marked("+", given.content))];
+  if (name === "file_write" && has("path", "content"))
+    return [given.path, diff(marked("+", given.content))];
   if (name === "file_edit" && has("path", "old", "new")) {
     return [given.path, diff(`${marked("-", given.old)}\n${marked("+", given.new)}`)];
   }
@@ -58,8 +70,15 @@ export function callStep(name, given) {
   }
   const [brief, body] = describe(name, given);
   const state = make("span.state", "no result yet");
-  const summary = make("summary", make("b.name", name), state, make("span.quiet.name", brief.slice(0, 200)));
-  const step = Object.assign(make("details.step.call", summary, body), { open: body.matches(".plan") });
+  const summary = make(
+    "summary",
+    make("b.name", name),
+    state,
+    make("span.quiet.name", brief.slice(0, 200)),
+  );
+  const step = Object.assign(make("details.step.call", summary, body), {
+    open: body.matches(".plan"),
+  });
   let progress = null;
   return {
     step,

@@ -8,8 +8,12 @@ const MAX_REASONS = 20;
 
 function reasons(heading, byPath) {
   const all = Object.entries(byPath);
-  const lines = all.slice(0, MAX_REASONS).map(([path, why]) => make("div", `${heading}: ${path} (${why})`));
-  return all.length > MAX_REASONS ? [...lines, make("div", `And ${all.length - MAX_REASONS} more.`)] : lines;
+  const lines = all
+    .slice(0, MAX_REASONS)
+    .map(([path, why]) => make("div", `${heading}: ${path} (${why})`));
+  return all.length > MAX_REASONS
+    ? [...lines, make("div", `And ${all.length - MAX_REASONS} more.`)]
+    : lines;
 }
 
 // `outcome` is that of the undo or redo that was just asked of this run.
@@ -22,21 +26,40 @@ function runStep(chat, run, outcome) {
   };
   const title = `${run.undone ? "Undone" : run.between_runs ? "Changed between runs" : "Changed"}: ${plural(run.files.length, "file")}`;
   const names = run.files.slice(0, MAX_REASONS).join(", ");
-  const details = make("details", make("summary", make("b", title), make("span.quiet.name", names)));
+  const details = make(
+    "details",
+    make("summary", make("b", title), make("span.quiet.name", names)),
+  );
   const load = async () => {
     const { patch, cut, omitted } = await get(path);
-    details.append(patch ? diff(patch) : "", cut ? make("div", "The rest is too long to show.") : "");
+    details.append(
+      patch ? diff(patch) : "",
+      cut ? make("div", "The rest is too long to show.") : "",
+    );
     details.append(...reasons("Not shown", omitted));
   };
   if (run.undone) details.append(make("pre", run.files.join("\n")));
   else details.addEventListener("toggle", reporting(load), { once: true });
-  const action = button("button", run.undone ? "Redo" : "Undo", revert(run.undone ? "redo" : "undo", false));
-  const step = make("div.step.change", details, make("div.bar", action, make("span.quiet", when(run.time))));
+  const action = button(
+    "button",
+    run.undone ? "Redo" : "Undo",
+    revert(run.undone ? "redo" : "undo", false),
+  );
+  const step = make(
+    "div.step.change",
+    details,
+    make("div.bar", action, make("span.quiet", when(run.time))),
+  );
   if (outcome) {
     const { conflicts, lost, left } = outcome;
-    const notes = [...reasons("Left alone", conflicts), ...reasons("Cannot bring back", lost), ...reasons("Left in place", left)];
+    const notes = [
+      ...reasons("Left alone", conflicts),
+      ...reasons("Cannot bring back", lost),
+      ...reasons("Left in place", left),
+    ];
     step.append(make("div.problem", ...notes));
-    if (Object.keys(conflicts).length) step.append(button("button", "Overwrite those too", revert(outcome.action, true)));
+    if (Object.keys(conflicts).length)
+      step.append(button("button", "Overwrite those too", revert(outcome.action, true)));
   }
   return step;
 }
@@ -48,7 +71,8 @@ export async function showChanges(chat, outcome) {
   const acted = runs.findIndex((run) => run.id === outcome?.run.id);
   const draw = (most, focused) => {
     const steps = runs.slice(0, most).map((run, at) => runStep(chat, run, at === acted && outcome));
-    const more = runs.length > most && button("button", "Show earlier changes", () => draw(runs.length, most));
+    const more =
+      runs.length > most && button("button", "Show earlier changes", () => draw(runs.length, most));
     box.replaceChildren(more || "", ...steps.toReversed());
     if (steps[focused]) focus(steps[focused]);
   };

@@ -48,12 +48,20 @@ function showState(chat, state, words = state === "running" ? "Running…" : "")
   byId("stop").disabled = state !== "running";
   byId("status").textContent = words;
   if (chat.busy) byId("changes").replaceChildren();
-  else if (chat.id) showChanges(chat).catch((error) => chat.signal.aborted || byId("changes").replaceChildren(make("p.problem", `Cannot list the changed files. ${error.message}`)));
-  if (before.disabled || (!chat.busy && before.matches(".asking"))) focus(hasKeyboard() ? byId("message") : scroller);
+  else if (chat.id) showChanges(chat).catch((error) => chat.signal.aborted || showNoChanges(error));
+  if (before.disabled || (!chat.busy && before.matches(".asking")))
+    focus(hasKeyboard() ? byId("message") : scroller);
+}
+
+function showNoChanges(error) {
+  byId("changes").replaceChildren(
+    make("p.problem", `Cannot list the changed files. ${error.message}`),
+  );
 }
 
 function chooseProfile() {
-  byId("about").textContent = profiles.find((profile) => profile.name === byId("profile").value)?.description ?? "";
+  byId("about").textContent =
+    profiles.find((profile) => profile.name === byId("profile").value)?.description ?? "";
   draft.save();
 }
 
@@ -78,7 +86,9 @@ function isUnfinished({ session }) {
 function offerRetry(chat) {
   log.querySelector(".retry")?.remove();
   if (!isUnfinished(chat)) return;
-  const note = !chat.session.entries.at(-1).stopped && "This run has no answer. It was interrupted, or is running elsewhere.";
+  const note =
+    !chat.session.entries.at(-1).stopped &&
+    "This run has no answer. It was interrupted, or is running elsewhere.";
   const retry = button("button", "Retry", () => start(chat, { message: "", retry: true }));
   log.append(make("div.step.bar.retry", note, retry));
 }
@@ -147,7 +157,12 @@ async function start(chat, body) {
   let answer;
   try {
     const profile = byId("profile").value || null;
-    answer = await request("POST", "stream", { ...body, profile, session_id: chat.id, detach: true });
+    answer = await request("POST", "stream", {
+      ...body,
+      profile,
+      session_id: chat.id,
+      detach: true,
+    });
   } catch (error) {
     showState(chat, "idle");
     throw error;
@@ -171,7 +186,8 @@ byId("message").onkeydown = (event) => {
 };
 byId("profile").onchange = chooseProfile;
 byId("stop").onclick = reporting(() => post(`${sessionPath(shown.id)}/cancel`));
-byId("new-chat").onclick = () => (location.hash = `#/chat?profile=${encodeURIComponent(byId("profile").value)}`);
+byId("new-chat").onclick = () =>
+  (location.hash = `#/chat?profile=${encodeURIComponent(byId("profile").value)}`);
 byId("delete").onclick = reporting(async () => {
   if (!confirm("Delete this session?")) return;
   await request("DELETE", sessionPath(shown.id));

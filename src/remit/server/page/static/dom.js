@@ -16,7 +16,8 @@ export function make(description, ...children) {
   const [tag, ...classes] = description.split(".");
   const node = document.createElement(tag);
   node.classList.add(...classes);
-  for (const child of children) if (child) node.append(typeof child === "string" ? plain(child) : child);
+  for (const child of children)
+    if (child) node.append(typeof child === "string" ? plain(child) : child);
   // It may scroll, which a keyboard can do only to what has the focus.
   if (tag === "pre") node.tabIndex = 0;
   return node;

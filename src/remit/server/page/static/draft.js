@@ -4,7 +4,11 @@ import { button, byId, plural, reporting } from "./dom.js";
 let [key, images] = ["", []];
 const keyOf = (sessionId) => `remit-draft:${sessionId ?? ""}`;
 
-export const current = () => ({ message: byId("message").value, images, profile: byId("profile").value || null });
+export const current = () => ({
+  message: byId("message").value,
+  images,
+  profile: byId("profile").value || null,
+});
 
 export function save() {
   try {
@@ -29,7 +33,8 @@ export function sent(from, to, { message, profile }) {
   sessionStorage.setItem(keyOf(from), JSON.stringify({ profile }));
   if (key !== keyOf(from)) return;
   key = keyOf(to);
-  if (byId("message").value.startsWith(message)) byId("message").value = byId("message").value.slice(message.length);
+  if (byId("message").value.startsWith(message))
+    byId("message").value = byId("message").value.slice(message.length);
   attach([]);
   save();
 }
@@ -39,7 +44,9 @@ export const discard = (sessionId) => sessionStorage.removeItem(keyOf(sessionId)
 function attach(chosen) {
   images = chosen;
   const remove = () => (attach([]), save(), byId("attach").focus());
-  byId("attached").replaceChildren(images.length ? button("button", `Remove ${plural(images.length, "image")}`, remove) : "");
+  byId("attached").replaceChildren(
+    images.length ? button("button", `Remove ${plural(images.length, "image")}`, remove) : "",
+  );
 }
 
 function readImage(file) {

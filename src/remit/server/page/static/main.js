@@ -20,7 +20,11 @@ async function route() {
   document.title = "Remit";
   visit?.abort();
   visit = new AbortController();
-  await views[view]({ id: id && decodeURIComponent(id), query: new URLSearchParams(query), signal: visit.signal });
+  await views[view]({
+    id: id && decodeURIComponent(id),
+    query: new URLSearchParams(query),
+    signal: visit.signal,
+  });
 }
 
 byId("sign-out").onclick = () => {

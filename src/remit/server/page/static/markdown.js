@@ -11,7 +11,10 @@ let drawing = null;
 function copyButton(label, text) {
   const copy = button("button.copy", label, async () => {
     // Only a secure page has `navigator.clipboard`, and a host on a LAN is often not one.
-    const put = (event) => (event.clipboardData.setData("text/plain", text()), event.preventDefault());
+    const put = (event) => (
+      event.clipboardData.setData("text/plain", text()),
+      event.preventDefault()
+    );
     document.addEventListener("copy", put);
     copy.textContent = document.execCommand("copy") ? "Copied" : "Could not copy";
     document.removeEventListener("copy", put);
@@ -24,7 +27,10 @@ function draw(node, html) {
   const fresh = Object.assign(make("template"), { innerHTML: html }).content;
   for (const block of fresh.querySelectorAll("pre, table")) block.tabIndex = 0;
   for (const code of fresh.querySelectorAll("pre")) {
-    const box = make("div.code", copyButton("Copy code", () => code.textContent));
+    const box = make(
+      "div.code",
+      copyButton("Copy code", () => code.textContent),
+    );
     code.replaceWith(box);
     box.append(code);
   }
@@ -47,7 +53,9 @@ async function drawStale() {
     batch.push([node, plain(text)]);
     room -= text.length;
   }
-  const rendered = await post("markdown", { texts: batch.map(([, text]) => text) }).catch(() => null);
+  const rendered = await post("markdown", { texts: batch.map(([, text]) => text) }).catch(
+    () => null,
+  );
   for (const [at, [node, text]] of batch.entries()) {
     if (rendered) draw(node, rendered[at]);
     else Object.assign(node, { textContent: text }).classList.add("said");
@@ -78,6 +86,10 @@ export function speech() {
     // The pause lets texts that are made together go in one request.
     drawing ??= sleep(30).then(keepDrawing);
   };
-  const step = make("div.step.assistant", body, copyButton("Copy", () => text));
+  const step = make(
+    "div.step.assistant",
+    body,
+    copyButton("Copy", () => text),
+  );
   return { step, add };
 }

@@ -47,7 +47,11 @@ async function explain(profile, id, name, mark) {
 
 function cell(profile, id, name) {
   const granted = profile.tools.some((tool) => tool.id === id);
-  const [kind, sign] = granted ? ["granted", "●"] : profile.removed[id] ? ["removed", "×"] : ["absent"];
+  const [kind, sign] = granted
+    ? ["granted", "●"]
+    : profile.removed[id]
+      ? ["removed", "×"]
+      : ["absent"];
   const mark = make(`button.${kind}`, sign);
   Object.assign(mark, { tabIndex: -1, ariaLabel: `${name} in ${profile.name}: ${kind}` });
   mark.onclick = reporting(() => explain(profile, id, name, mark));
@@ -55,28 +59,50 @@ function cell(profile, id, name) {
 }
 
 function drawMatrix() {
-  const tools = new Map(profiles.flatMap((profile) => profile.tools.map((tool) => [tool.id, tool])));
+  const tools = new Map(
+    profiles.flatMap((profile) => profile.tools.map((tool) => [tool.id, tool])),
+  );
   const dearest = Math.max(0, ...[...tools.values()].map((tool) => tool.tokens));
   const nameOf = (id) => tools.get(id)?.name ?? id.replace(/^(tool|mcp)::/, "");
-  const known = new Set([...tools.keys(), ...profiles.flatMap((profile) => Object.keys(profile.removed))]);
+  const known = new Set([
+    ...tools.keys(),
+    ...profiles.flatMap((profile) => Object.keys(profile.removed)),
+  ]);
   const wanted = byId("filter").value.trim();
-  const ids = [...known].filter((id) => `${id} ${nameOf(id)}`.toLowerCase().includes(wanted.toLowerCase()));
+  const ids = [...known].filter((id) =>
+    `${id} ${nameOf(id)}`.toLowerCase().includes(wanted.toLowerCase()),
+  );
   // A tool that no profile has still gets a row, so that one can ask why.
   if (wanted && !ids.length) ids.push(wanted);
   const rows = ids.map((id) => {
     const [tool, name] = [tools.get(id), nameOf(id)];
     const cost = tool ? [count(tool.tokens), costBar(tool.tokens, dearest)] : [];
-    const title = Object.assign(make("th.name", name), { scope: "row", title: tool?.effects.join(", ") ?? "" });
-    return make("tr", title, make("td.tokens.quiet", ...cost), ...profiles.map((p) => cell(p, id, name)));
+    const title = Object.assign(make("th.name", name), {
+      scope: "row",
+      title: tool?.effects.join(", ") ?? "",
+    });
+    return make(
+      "tr",
+      title,
+      make("td.tokens.quiet", ...cost),
+      ...profiles.map((p) => cell(p, id, name)),
+    );
   });
-  const head = make("tr", make("th.name", "Tool"), make("th.tokens", "Tokens"), ...profiles.map(heading));
+  const head = make(
+    "tr",
+    make("th.name", "Tool"),
+    make("th.tokens", "Tokens"),
+    ...profiles.map(heading),
+  );
   byId("matrix").replaceChildren(make("table", make("thead", head), make("tbody", ...rows)));
   byId("matrix").querySelector("button")?.setAttribute("tabindex", 0);
 }
 
 // The cells are one stop for Tab, and the arrow keys move among them.
 byId("matrix").onkeydown = (event) => {
-  const move = { ArrowUp: [-1, 0], ArrowDown: [1, 0], ArrowLeft: [0, -1], ArrowRight: [0, 1] }[event.key];
+  const move = { ArrowUp: [-1, 0], ArrowDown: [1, 0], ArrowLeft: [0, -1], ArrowRight: [0, 1] }[
+    event.key
+  ];
   const from = event.target.closest("td");
   if (!move || !from) return;
   event.preventDefault();

@@ -34,8 +34,10 @@ async function list(offset) {
   const added = found.filter((session) => !shown.has(session.id)).map(row);
   rows.append(...added);
   if (offset) (added[0] ?? rows.lastChild).firstChild.focus();
-  const more = found.length === PAGE && button("button", "Older sessions", () => list(offset + PAGE));
-  const none = !rows.children.length && make("p.quiet", q ? "No session matches." : "No sessions yet.");
+  const more =
+    found.length === PAGE && button("button", "Older sessions", () => list(offset + PAGE));
+  const none =
+    !rows.children.length && make("p.quiet", q ? "No session matches." : "No sessions yet.");
   byId("session-end").replaceChildren(more || none || "");
 }
 
@@ -43,5 +45,8 @@ byId("search").oninput = () => {
   const q = byId("search").value.trim();
   replaceAddress(q ? `#/sessions?${new URLSearchParams({ q })}` : "#/sessions");
   clearTimeout(typing);
-  typing = setTimeout(reporting(() => list(0)), 200);
+  typing = setTimeout(
+    reporting(() => list(0)),
+    200,
+  );
 };

@@ -8,15 +8,22 @@ import { rendered, speech } from "./markdown.js";
 // How many entries are drawn at a time, so that a long session opens as fast as a short one.
 const WINDOW = 120;
 
-export const readSession = (id, before, signal) => get(sessionPath(id), { last: WINDOW, before }, signal);
+export const readSession = (id, before, signal) =>
+  get(sessionPath(id), { last: WINDOW, before }, signal);
 
-const userStep = (content) => make("div.step.user", ...parts(content, (text) => make("div.said", text)));
+const userStep = (content) =>
+  make("div.step.user", ...parts(content, (text) => make("div.said", text)));
 
 const endStep = (why) =>
-  why === "Cancelled." ? make("div.step.stopped", "Stopped") : make("div.step.failed.problem.said", `Failed: ${why}`);
+  why === "Cancelled."
+    ? make("div.step.stopped", "Stopped")
+    : make("div.step.failed.problem.said", `Failed: ${why}`);
 
 const tokensOf = ({ tokens, children }) =>
-  Object.values(children).reduce((sum, child) => sum + tokensOf(child), tokens.input + tokens.output);
+  Object.values(children).reduce(
+    (sum, child) => sum + tokensOf(child),
+    tokens.input + tokens.output,
+  );
 
 function receiptStep(receipt) {
   const facts = [plural(receipt.turns, "turn"), plural(receipt.calls, "call")];
@@ -24,11 +31,18 @@ function receiptStep(receipt) {
   facts.push(plural(tokensOf(receipt), "token"));
   if (receipt.cost) facts.push(`$${receipt.cost.toFixed(receipt.cost < 0.1 ? 4 : 2)}`);
   const changed = receipt.files_changed;
-  if (changed.length) facts.push(`changed ${changed.length > 5 ? plural(changed.length, "file") : changed.join(", ")}`);
+  if (changed.length)
+    facts.push(
+      `changed ${changed.length > 5 ? plural(changed.length, "file") : changed.join(", ")}`,
+    );
   const guarded = receipt.protected_changed.join(", ");
   const warning = guarded && make("div.problem", `Protected files changed: ${guarded}`);
-  const lost = receipt.lost.length && make("div.problem", `Undo cannot bring back: ${receipt.lost.join(", ")}`);
-  const patches = receipt.patches.length && make("div", `Subagents' patches that are not applied: ${receipt.patches.join(", ")}`);
+  const lost =
+    receipt.lost.length &&
+    make("div.problem", `Undo cannot bring back: ${receipt.lost.join(", ")}`);
+  const patches =
+    receipt.patches.length &&
+    make("div", `Subagents' patches that are not applied: ${receipt.patches.join(", ")}`);
   return make("div.step.receipt.quiet", warning, lost, patches, facts.join(" · "));
 }
 
@@ -42,7 +56,10 @@ function parsed(text) {
 
 function subagentStep(child) {
   const title = make("span.quiet", child.title);
-  const step = make("details.step.subagent", make("summary", make("b", `Subagent (${child.profile})`), title));
+  const step = make(
+    "details.step.subagent",
+    make("summary", make("b", `Subagent (${child.profile})`), title),
+  );
   const load = async () => step.append(await storedSteps(await readSession(child.id)));
   step.addEventListener("toggle", reporting(load), { once: true });
   return step;
@@ -68,14 +85,21 @@ export async function storedSteps(session) {
     const next = session.start + at + 1;
     if (entry.role === "user") steps.append(userStep(entry.content));
     else if (entry.role === "summary") {
-      steps.append(make("details.step", make("summary", "Earlier messages were summarised"), make("pre", entry.text)));
+      steps.append(
+        make(
+          "details.step",
+          make("summary", "Earlier messages were summarised"),
+          make("pre", entry.text),
+        ),
+      );
     } else if (entry.role === "assistant") {
       if (entry.text) {
         const said = speech();
         said.add(entry.text);
         steps.append(said.step);
       }
-      for (const call of entry.calls ?? []) steps.append(calls.add(call.id, callStep(call.name, parsed(call.arguments))));
+      for (const call of entry.calls ?? [])
+        steps.append(calls.add(call.id, callStep(call.name, parsed(call.arguments))));
       if (entry.stopped) steps.append(endStep(entry.stopped));
     } else calls.take(entry.call_id)?.finish(entry.content, entry.is_error, entry.refused_by);
     const child = session.children.find((each) => each.id === session.spawned[next - 1]);
@@ -84,7 +108,8 @@ export async function storedSteps(session) {
   }
   // A plugin can start subagents with no call to show for it.
   const placed = new Set(Object.values(session.spawned));
-  if (!session.start) steps.prepend(...session.children.filter((child) => !placed.has(child.id)).map(subagentStep));
+  if (!session.start)
+    steps.prepend(...session.children.filter((child) => !placed.has(child.id)).map(subagentStep));
   await rendered();
   return steps;
 }
@@ -111,9 +136,11 @@ export function liveSteps(place, sessionId) {
       said.add(text);
     },
     turn: () => (said = null),
-    tool_call: (event) => place.append(calls.add(event.call_id, callStep(event.name, event.arguments))),
+    tool_call: (event) =>
+      place.append(calls.add(event.call_id, callStep(event.name, event.arguments))),
     tool_progress: (event) => calls.peek(event.call_id)?.progress(event.text),
-    tool_result: (event) => calls.take(event.call_id)?.finish(event.content, event.is_error, event.refusal?.rule),
+    tool_result: (event) =>
+      calls.take(event.call_id)?.finish(event.content, event.is_error, event.refusal?.rule),
     approval: ask,
     question: ask,
     settled: (event) => asked.get(event.id)(event),
