@@ -151,10 +151,15 @@ async def test_a_long_session_opens_and_streams_like_a_short_one(serve, tab, slo
         ):
             await http.host.app.store.append("local", session_id, entry)
     await tab.open(http, "#/sessions")
-    began = time.perf_counter()
+    tools = await tab.context.new_cdp_session(tab._page)
+    await tools.send("Performance.enable", {"timeDomain": "threadTicks"})
+    began, used = time.perf_counter(), time.process_time()
     await tab.goto(f"{http.base_url}/#/chat/{session_id}")
     await tab.locator("strong", has_text="Answer 1999").wait_for()
-    print(f"Opened in {time.perf_counter() - began:.2f} s")
+    took, used = time.perf_counter() - began, time.process_time() - used
+    metrics = (await tools.send("Performance.getMetrics"))["metrics"]
+    [drawing] = (each["value"] for each in metrics if each["name"] == "TaskDuration")
+    print(f"Opened in {took:.2f} s. CPU: host {used:.2f} s, page {drawing:.2f} s")
     # Times vary with the machine's load. They follow from the size of the page, which does not.
     assert await tab.locator("#log *").count() < 2000
 
