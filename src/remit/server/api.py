@@ -37,7 +37,9 @@ class Api:
         return [
             Endpoint("POST", "/chat", self.chat, Result, ChatRequest),
             Endpoint("POST", "/stream", self.stream, Streamed, StreamRequest),
-            Endpoint("GET", "/sessions/{session_id}/events", self.join, Streamed),
+            Endpoint(
+                "GET", "/sessions/{session_id}/events", self.join, Streamed, may_be_empty=True
+            ),
             Endpoint("POST", "/sessions/{session_id}/answer", self.answer, Done, AnswerRequest),
             Endpoint("POST", "/sessions/{session_id}/cancel", self.cancel, Done),
             Endpoint("GET", "/health", self.health, Done, public=True),

@@ -34,6 +34,8 @@ class Endpoint(Struct, frozen=True):
     takes: Any = None
     status: int = 200
     public: bool = False
+    # It answers 204 when it has nothing to give.
+    may_be_empty: bool = False
 
     def route(self) -> Route:
         return Route(self.path, self._answer, methods=[self.method])
@@ -80,10 +82,15 @@ def openapi(endpoints: Sequence[Endpoint], root: str) -> dict[str, Any]:
             },
         }
         if each.takes and each.method == "GET":
-            fields = parts[each.takes.__name__]["properties"].items()
-            parameters += [{"name": name, "in": "query", "schema": kind} for name, kind in fields]
+            query = parts[each.takes.__name__]
+            parameters += [
+                {"name": name, "in": "query", "required": name in query["required"], "schema": kind}
+                for name, kind in query["properties"].items()
+            ]
         elif each.takes:
             operation["requestBody"] = {"required": True, **content(each.takes)}
+        if each.may_be_empty:
+            operation["responses"]["204"] = {"description": "There is none"}
         if each.public:
             operation["security"] = []
         paths.setdefault(each.path, {})[each.method.lower()] = operation
