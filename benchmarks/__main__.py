@@ -17,6 +17,7 @@ QUICK = [
     "host",
     "profiles",
     "store",
+    "audit",
     "files",
     "checkpoints",
     "data",

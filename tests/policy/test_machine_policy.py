@@ -4,7 +4,7 @@ from remit import Agent, ConfigError, Profile
 from remit.core.errors import Stopped
 from remit.profiles import machine_policy
 from remit.testing import ScriptedModel, call
-from tests.support import profile_text, write
+from tests.support import profile_text, require_backend, write
 
 
 @pytest.fixture
@@ -82,6 +82,20 @@ async def test_a_name_that_it_extends_is_the_built_in(policy, home):
     policy("extends: explorer")
     write(home / ".config/remit/profiles/explorer.md", profile_text("explorer"))
     assert (await Agent().decide("file_write", {"path": "a", "content": ""})).outcome == "deny"
+
+
+@pytest.mark.parametrize("limited", [False, True])
+async def test_no_setting_passes_its_variables_or_paths(
+    policy, home, tmp_path, monkeypatch, limited
+):
+    require_backend("bubblewrap")
+    policy("pass_env: []\npaths: {read: [.]}" if limited else "")
+    note = write(tmp_path / "more/note", "from-file")
+    monkeypatch.setenv("COLOUR", "from-variable")
+    settings = f'[sandbox]\npass_env = ["COLOUR"]\nread = ["{note.parent}"]'
+    write(home / ".config/remit/config.toml", settings)
+    result = await Agent().call_tool("shell_exec", {"command": f"echo $COLOUR; cat {note}"})
+    assert ("from-variable" in result.text, "from-file" in result.text) == (not limited,) * 2
 
 
 async def test_a_missing_file_stops_the_run(policy):

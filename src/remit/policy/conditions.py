@@ -68,12 +68,20 @@ def compile_rules(rules: Sequence[CallRule]) -> Callable[[Any], bool]:
 
     # Rules that test one argument, as long lists of them do, become one test of that argument.
     single: dict[str, list[Any]] = {}
+    several: dict[str, list[CallRule]] = {}
     others = []
     for rule in rules:
         if len(rule.when) == 1 and not rule.unless:
             single.setdefault(rule.when[0][0], []).append(msgspec.json.decode(rule.when[0][1]))
+        elif rule.when:
+            several.setdefault(rule.when[0][0], []).append(rule)
         else:
             others.append(_schema(rule))
+    # Of rules with several tests, the first ones are joined likewise, and rule out most calls.
+    for name, group in several.items():
+        first = _could_hold([msgspec.json.decode(rule.when[0][1]) for rule in group])
+        each = {"anyOf": [_schema(rule) for rule in group]}
+        others.append({"if": {"properties": {name: first}}, "then": each, "else": False})
     joined = [{"properties": {name: _could_hold(tests)}} for name, tests in single.items()]
     try:
         # This engine does not backtrack, so no argument can make a pattern slow.

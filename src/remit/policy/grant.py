@@ -127,6 +127,16 @@ class Grant(Limits, frozen=True, kw_only=True):
     def passes_env(self, name: str) -> bool:
         return _permits(self.pass_env, lambda pattern: wildcard(pattern, name))
 
+    def policy_passes_env(self, name: str) -> bool:
+        """Tell whether the policy lets a setting give commands a variable."""
+        lists = tuple(each for policy in self.policies for each in policy.pass_env or ())
+        return not lists or _permits(lists, lambda pattern: wildcard(pattern, name))
+
+    def policy_reads(self, real_path: str) -> bool:
+        """Tell whether the policy lets a setting show commands a folder."""
+        lists = tuple(each for policy in self.policies for each in policy.read)
+        return not lists or _permits(lists, lambda p: self._covers(p, real_path, self.workspace))
+
     @property
     def secret_names(self) -> list[str]:
         """The variables for which programs get a placeholder."""

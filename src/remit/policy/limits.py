@@ -93,7 +93,7 @@ class Limits(Struct, frozen=True, kw_only=True):
     commands_ask: tuple[Rule, ...] = ()
     commands_deny: tuple[Rule, ...] = ()
 
-    # The limits of each policy that can cause a question.
+    # The limits of each policy that can cause a question, or that bind the user's settings too.
     policies: tuple[Limits, ...] = ()
 
     # Permissions, which an agent lacks unless its profile gives them. An empty value forbids one,

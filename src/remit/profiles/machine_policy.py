@@ -60,7 +60,9 @@ def policy_limits(policy: Profile, workspace: str) -> Limits:
     listed = allow_rules(policy)
     tools = tuple(rule.pattern for rule in [each for each in listed if not each.implicit] or listed)
     turns = next(policy.inherited("max_turns"), None)
-    asking = Limits(
+    own = Limits(
+        read=limits.read,
+        pass_env=limits.pass_env,
         confirm_writes=limits.confirm_writes,
         commands_ask=limits.commands_ask,
         commands_allow=limits.commands_allow,
@@ -72,5 +74,5 @@ def policy_limits(policy: Profile, workspace: str) -> Limits:
         caps=limits.caps + ((Cap("max_turns", turns, where("max_turns")),) if turns else ()),
         confined=where("unconfined") if limits.unconfined == "" else "",
         only_private_hosts=limits.private_hosts or (),
-        policies=(asking,),
+        policies=(own,),
     )

@@ -47,6 +47,7 @@ def base_environment(
     starred = [pattern for pattern in wanted if "*" in pattern]
     starts = tuple(pattern.partition("*")[0] for pattern in starred)
     names = [n for n in users if n in wanted or (n.startswith(starts) and matches(n, starred))]
+    names = [name for name in names if grant.policy_passes_env(name) or matches(name, HARMLESS)]
     names += filter(grant.passes_env, users) if grant.pass_env else ()
     env = {name: users[name] for name in names if name in HARMLESS or not is_provider_key(name)}
     for name in ADDRESSES:

@@ -91,7 +91,9 @@ class Planner:
         self._toolchains += self._outside(toolchains.installed(toolchains.MANAGERS).values())
         known = [*self._system, *self._toolchains, *self._links, *self._caches.values()]
         self._toolchains += self._outside(toolchains.toolchains(self._workspaces, known))
-        self._toolchains += follow(self._links, map(os.path.expanduser, settings.read))
+        named = map(os.path.expanduser, settings.read)
+        allowed = [path for path in named if grant.policy_reads(os.path.realpath(path))]
+        self._toolchains += follow(self._links, allowed)
         cargo = self._caches.get("CARGO_HOME", os.path.expanduser("~/.cargo"))
         self._secrets = [
             *(path for path in toolchains.SYSTEM_SECRETS if os.access(path, os.R_OK)),
