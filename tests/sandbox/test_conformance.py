@@ -3,6 +3,7 @@
 import functools
 import json
 import os
+import re
 import select
 import shlex
 import shutil
@@ -238,6 +239,18 @@ def test_closing_a_folder_does_not_lift_the_rules_in_it(bubblewrap):
     )
     assert printed.count("tried") == 3
     assert "dummy-secret" not in printed
+
+
+def test_an_ordinary_users_commands_get_no_value_of_a_secret_file(backend):
+    config = f"echo 'sandbox.backend = {json.dumps(backend.name)}' > ~/.config/remit/config.toml"
+    # Reversed, a value is past the masking of results. Landlock has only that masking here.
+    look = "rev" if backend.covers == "anywhere" else "cat"
+    steps = [f"{look} app/.env", "sed -i s/A=1/A=2/ app/.env", "chmod 0 app; exit"]
+    steps += [f"chmod 700 app; {look} app/.env; exit", "outside:chmod 700 app"]
+    steps += ["outside:grep -q A=2 app/.env && grep -q KEY=4f9Qz7Lm app/.env"]
+    setup = f"mkdir -p app ~/.config/remit; {config}; printf 'A=1\\nKEY=4f9Qz7Lm\\n' > app/.env"
+    printed = python_as_user(f"os.system({setup!r})\nasyncio.run(session('developer', *{steps}))")
+    assert ("1=A" in printed or "A=1" in printed) and not re.search("4f9Qz7Lm|mL7zQ9f4", printed)
 
 
 def test_the_broker_serves_an_ordinary_user(backend):

@@ -129,6 +129,15 @@ async def test_the_agent_cannot_lift_it(bubblewrap, shell, env, command):
     assert "eurt=GUBED" in later and not leaks(later)
 
 
+async def test_a_value_under_a_harmless_name_stays_hidden_later(bubblewrap, developer, env):
+    env.write_text("PASSWORD=Summer2024\n")
+    first = await developer()
+    await first("sed -i s/PASSWORD/SEASON/ .env")
+    await first.gate.session.aclose()
+    assert env.read_text() == "SEASON=Summer2024\n"
+    assert "terces-timer=NOSAES" in await (await developer())("rev .env")
+
+
 async def test_a_running_job_gains_nothing_from_a_tools_edit(bubblewrap, developer, env):
     run = await developer()
     await run("(while :; do rev .env; sleep .01; done > log &) ; true")

@@ -107,6 +107,9 @@ class SecretFiles:
                 path, written, old.values | (self._stored if any_value else set())
             )
             self.keep(value for value in old.values if value not in real)
+            # Under a harmless name, a value would look harmless to a session that never knew it.
+            used = (v for v in self._stored if self._masker.placeholder(v) in written)
+            self.keep(set(used) - _values(path, real))
             if real != old.real:
                 overwrite(file, real)
             return self.of(path, inode, real)
@@ -161,7 +164,7 @@ class SecretFiles:
             shared = {v for at in (path, *_templates(path)) for v in _values(at, index.get(at))}
             secret = {value for value in values if self._is_secret(path, value, value in shared)}
             self._learn(path, data, secret)
-            if len(data) > MAX_BYTES:
+            if len(data) > MAX_BYTES and (values or b"\0" not in data):
                 shown = b"This file may hold secrets, and is too large for them to be replaced.\n"
             else:
                 shown = data if data == tracked and not secret else self._hide(path, data, secret)

@@ -47,7 +47,9 @@ class Patterns:
                 pieces.pop()
         self._last = {pieces[-1] for pieces in self.pieces if pieces}
         starred = [piece.split("*") for piece in self._last if "*" in piece]
-        self._starts, self._ends = (tuple(parts[end] for parts in starred) for end in (0, -1))
+        # Apart, since the empty start of `*.pem` and the empty end of `.env*` would fit any name.
+        self._starts = tuple(parts[0] for parts in starred if parts[0])
+        self._ends = tuple(parts[-1] for parts in starred if not parts[0])
         self._anywhere = any(pieces[:1] == ["**"] for pieces in self.pieces)
 
     def split(self, path: str) -> list[str]:
@@ -55,7 +57,7 @@ class Patterns:
 
     def may_end_in(self, name: str) -> bool:
         name = self._fold(name)
-        return name in self._last or (name.endswith(self._ends) and name.startswith(self._starts))
+        return name in self._last or name.endswith(self._ends) or name.startswith(self._starts)
 
     def cover(self, path: str) -> bool:
         names = self.split(path)
