@@ -1,0 +1,1 @@
+"""`remit launch`: run another maker's coding agent under a profile."""

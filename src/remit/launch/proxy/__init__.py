@@ -1,0 +1,1 @@
+"""The proxy between a launched agent and its model provider."""
