@@ -12,6 +12,7 @@ from remit.core.errors import RemitError, describe_error
 
 COMMANDS = {
     "run": "run:run",
+    "launch": "launch:launch",
     "profile": "profile:profile",
     "tools": "tools:tools",
     "exec": "exec:exec_command",
