@@ -1,4 +1,4 @@
-"""Start-up and CPU a turn, beside agno and llm, on a scripted server with storage on."""
+"""Start-up and CPU a turn, beside agno and llm, on a scripted server."""
 
 import json
 import statistics
@@ -24,13 +24,20 @@ def run(command: list, env: dict[str, str]) -> tuple[float, str]:
 
 
 def measure(
-    pythons: dict[str, Path], env: dict[str, str], turns: int, sessions: int, repeats: int
+    pythons: dict[str, Path],
+    env: dict[str, str],
+    turns: int,
+    sessions: int,
+    repeats: int,
+    *setup: str,
 ) -> dict[str, dict[str, float]]:
     """Take turns between the frameworks, so that a slow spell hits them all. Return medians."""
     samples: dict[str, list[dict[str, float]]] = {name: [] for name in pythons}
     for _ in range(repeats):
         for name, python in pythons.items():
-            wall, output = run([python, AGENTS / f"run_{name}.py", str(turns), str(sessions)], env)
+            wall, output = run(
+                [python, AGENTS / f"run_{name}.py", str(turns), str(sessions), *setup], env
+            )
             samples[name].append(json.loads(output.splitlines()[-1]) | {"wall": wall})
     return {
         name: {key: statistics.median(each[key] for each in found) for key in found[0]}
@@ -61,6 +68,11 @@ def main() -> None:
         for turns, target, repeats in ((20, 10, 5), (200, 10, 3)):
             found = measure(pythons, env, turns, 1, repeats)
             against_best(f"CPU a turn over {turns} turns, ms", found, "cpu", 1000 / turns, target)
+        for turns, target, repeats in ((20, 10, 5), (200, 20, 3)):
+            pair = {name: pythons[name] for name in ("remit", "agno")}
+            found = measure(pair, env, turns, 1, repeats, "cheapest")
+            figure = f"The same over {turns} turns, async tools and no storage for the peer, ms"
+            against_best(figure, found, "cpu", 1000 / turns, target)
         long = measure(
             {"remit": pythons["remit"]}, env | {"HOME": private_home()["HOME"]}, 2000, 1, 1
         )

@@ -2,11 +2,14 @@ import asyncio
 import os
 
 from agno.agent import Agent
-from agno.db.sqlite import SqliteDb
 from agno.models.openai import OpenAIChat
-from workload import FUNCTIONS, SESSIONS, TURNS, Measured
+from workload import CHEAPEST, FUNCTIONS, SESSIONS, TURNS, Measured
 
-db = SqliteDb(db_file=os.path.expanduser("~/agno.db"))
+db = None
+if not CHEAPEST:
+    from agno.db.sqlite import SqliteDb
+
+    db = SqliteDb(db_file=os.path.expanduser("~/agno.db"))
 
 
 async def run(turns, sessions):

@@ -6,12 +6,19 @@ import sys
 import time
 
 TURNS, SESSIONS = int(sys.argv[1]), int(sys.argv[2])
+# agno costs least with async tools and no storage. Remit gets the same tools, and still stores.
+CHEAPEST = "cheapest" in sys.argv
 
 
 def make_function(number):
     def lookup(key: str, count: int = 1) -> str:
         return f"{key} has {count} entries in table {number}"
 
+    async def lookup_async(key: str, count: int = 1) -> str:
+        return f"{key} has {count} entries in table {number}"
+
+    if CHEAPEST:
+        lookup = lookup_async
     lookup.__name__ = lookup.__qualname__ = f"lookup_{number}"
     lookup.__doc__ = f"Look a key up in table {number}."
     return lookup
