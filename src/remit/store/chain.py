@@ -4,6 +4,7 @@ import os
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from hashlib import sha256
+from operator import attrgetter
 from typing import Any
 
 import msgspec
@@ -27,6 +28,7 @@ _HEAD = {
 }
 _SNAPSHOT = {"sqlite": "BEGIN", "postgres": "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"}
 _PAGE = 5000
+_texts = attrgetter(*TEXTS)
 _encode = msgspec.json.Encoder().encode
 
 # A row that lacks its number and its hash.
@@ -35,7 +37,10 @@ type Unchained = tuple[Any, ...]
 
 def unchained(record: AuditRecord) -> Unchained:
     arguments, salt = to_json(record.arguments).decode(), os.urandom(12).hex()
-    texts = [pack(getattr(record, name)) for name in TEXTS]
+    texts = _texts(record)
+    # A call waits for this, and hardly any text needs packing.
+    if not "".join(texts).isprintable():
+        texts = map(pack, texts)
     return float(record.time), *texts, _digest(salt, arguments), salt, arguments
 
 

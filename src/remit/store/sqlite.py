@@ -9,9 +9,10 @@ import os
 import sqlite3
 import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager, suppress
+from collections.abc import Callable
+from contextlib import closing, suppress
 from pathlib import Path
+from typing import Self
 
 from remit.core.calling import call_off_loop
 from remit.core.store import StoreError
@@ -41,11 +42,10 @@ class _Locked(Exception):
 
 
 class _Connection(sqlite3.Connection):
-    @contextmanager
-    def transaction(self) -> Iterator[None]:
+    def transaction(self) -> Self:
+        """Begin one. Leaving the connection's own `with` block commits it or rolls it back."""
         self.execute("BEGIN IMMEDIATE")
-        with self:
-            yield
+        return self
 
 
 class _Line:
