@@ -87,7 +87,8 @@ async def test_a_flood_keeps_its_start_and_end(run):
     assert text.startswith("first\n")
     assert text.endswith("\nlast")
     assert len(text) <= 30_000
-    assert "49,9" in text
+    assert text.count("cut") == 1
+    assert "dropped" not in text
 
 
 async def test_a_background_job_that_prints_never_blocks(run):

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from contextlib import AsyncExitStack
 
 from remit.app.project import Project
+from remit.app.prompt import follow_instructions
 from remit.core.errors import ConfigError
 from remit.core.events import Emit, Notice
 from remit.core.messages import Entry, ToolMessage, Usage
@@ -78,7 +79,8 @@ async def begin(
     session.budget = _budget(session, profile, chosen, max_turns, caps)
     store = project.store if project.settings.keep_sessions else None
     history = History(store, session.user, session.id)
-    await session.use_model(chosen, history, instructions)
+    told = follow_instructions(session, resolved, chosen)
+    await session.use_model(chosen, history, "\n\n".join(filter(None, (told, instructions))))
     if store is None:
         return
     searching = session.menu is not session.gate

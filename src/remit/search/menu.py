@@ -28,6 +28,8 @@ EVERYDAY = (
     "tool::file_write",
     "tool::file_search",
     "tool::file_list",
+    "tool::file_glob",
+    "tool::todo_write",
     "tool::web_search",
     "tool::web_fetch",
     "tool::skill_load",

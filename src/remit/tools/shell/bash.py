@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from remit.context.session import CallContext, SessionView
 from remit.core.errors import ToolError
 from remit.core.tool import Needs, ToolResult
+from remit.tools.shell.output import CommandPipe
 from remit.tools.shell.persistent_process import PersistentProcess, persistent_tool, signal_family
 
 if TYPE_CHECKING:
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 # Nobody is there to page, edit or answer. On SIGUSR1, a DEBUG trap leaves every function and loop
 # until the report is next, which abandons the command and keeps the shell. It lets the head of a
 # `for` loop pass, since bash loses count of a `break` there and would skip the report too.
+# `stop_job` ends a job's children too, which `kill` leaves running without job control.
 _OPENING = r"""
 export PAGER=cat GIT_PAGER=cat GIT_EDITOR=true GIT_TERMINAL_PROMPT=0 TERM=dumb
 exec 199>&1
@@ -32,6 +34,13 @@ __remit_leave='if [[ $BASH_COMMAND == __remit_report* ]]; then shopt -u extdebug
   elif [[ ${FUNCNAME-} ]]; then return 2
   elif [[ $BASH_COMMAND != "for "* && $BASH_COMMAND != "(("* ]]; then ! break 1000; fi 2>/dev/null'
 trap 'shopt -s extdebug; trap "$__remit_leave" DEBUG' USR1
+stop_job() {
+  local pid children IFS=$' \n'
+  for pid; do
+    children=$(command -p cat /proc/"$pid"/task/*/children || command -p pgrep -P "$pid") || :
+    builtin kill "$pid" 2>&1 || :; stop_job $children >/dev/null
+  done 2>/dev/null
+}
 readonly __remit_marker __remit_leave; readonly -f __remit_report
 """
 # These belong to one start of the sandbox, or bash sets them itself.
@@ -45,6 +54,9 @@ class Shell(PersistentProcess):
         self._folder = self._exports = self._jobs = b""
         # The shell's children that earlier commands left running.
         self._background: list[psutil.Process] = []
+        # The latest command's is the last. The others are held by background jobs.
+        self._pipes: list[CommandPipe] = []
+        self._new_jobs: list[str] = []
 
     def argv(self) -> Sequence[str]:
         return ["bash", "--noprofile", "--norc", "-s", self.marker]
@@ -57,6 +69,31 @@ class Shell(PersistentProcess):
         restore = b"{ cd -- %b; eval %b; } </dev/null &>/dev/null\n"
         return _OPENING.encode() + restore % (_quote(self._folder), exports)
 
+    def addressed(self, request: bytes) -> bytes:
+        self._pipes, self._new_jobs = [pipe for pipe in self._pipes if pipe.is_open], []
+        sandbox, redirection = self._session.sandbox, b""
+        # A sandbox of the user's own may be on another machine, which no named pipe reaches.
+        if hasattr(sandbox, "programs"):
+            with suppress(OSError):
+                self._pipes.append(pipe := CommandPipe(sandbox.scratch, self._add))
+                redirection = b">|%b 2>&1" % _quote(os.fsencode(pipe.path))
+        # The blank line resets bash's parser, which an unclosed quote leaves confused.
+        # The loop gives `break` somewhere to go. Input comes from nowhere, so nothing waits for it.
+        return (
+            b"\nfor _ in 1; do builtin eval %b; done </dev/null 199>&- %b; "
+            b'{ __remit_report "$?"; } 2>/dev/null\n'
+        ) % (_quote(request), redirection)
+
+    def request_ended(self) -> None:
+        if self._pipes:
+            self._pipes[-1].command_ended()
+
+    async def close(self) -> None:
+        self.request_ended()
+        while self._pipes:
+            self._pipes.pop().close()
+        await super().close()
+
     def finished(self, report: bytes) -> None:
         fields = report.split(b"\0")
         if len(fields) != 4:
@@ -65,6 +102,8 @@ class Shell(PersistentProcess):
         if jobs != self._jobs:
             import psutil
 
+            known = self._jobs.split()
+            self._new_jobs = [pid.decode() for pid in jobs.split() if pid not in known]
             self._jobs, shell = jobs, self.program()
             with suppress(psutil.Error):
                 self._background = shell.children() if shell else []
@@ -85,13 +124,7 @@ class Shell(PersistentProcess):
     async def run(self, command: str, seconds: float, call: CallContext) -> ToolResult:
         if "\0" in command:
             raise ToolError("A command cannot hold a NUL character.")
-        # The blank line resets bash's parser, which an unclosed quote leaves confused.
-        # The loop gives `break` somewhere to go. Input comes from nowhere, so nothing waits for it.
-        line = (
-            b"\nfor _ in 1; do builtin eval %b; done </dev/null 199>&-; "
-            b'{ __remit_report "$?"; } 2>/dev/null\n'
-        ) % _quote(command.encode(errors="replace"))
-        reply = await self.ask(line, seconds, call)
+        reply = await self.ask(command.encode(errors="replace"), seconds, call)
         notes, status = [], reply.exit_status
         if reply.restarted:
             notes.append(f"The shell {reply.restarted}; {_LOST}.")
@@ -104,10 +137,20 @@ class Shell(PersistentProcess):
             notes.append(f"exit status {status}")
         if reply.report is None:
             notes.append(f"The shell ended. The next command gets a new one; {_LOST}.")
+        elif not reply.timed_out:
+            notes.append(self._about_jobs())
         output = _plain(reply.output)
         return self.result(
             output, notes, failed=status != 0, exit_code=status, timed_out=reply.timed_out
         )
+
+    def _about_jobs(self) -> str:
+        if not self._new_jobs:
+            return ""
+        ids = " ".join(self._new_jobs)
+        note = f"In the background. `jobs` shows if it runs, and `stop_job {ids}` ends it."
+        logs = (pipe.log_path for pipe in self._pipes[-1:] if pipe.is_open)
+        return " ".join([note, *(f"Its output goes to {log}" for log in logs)])
 
 
 def _quote(text: bytes) -> bytes:
@@ -122,13 +165,9 @@ def _plain(output: str) -> str:
     return "\n".join(line.rstrip("\r").rpartition("\r")[2] for line in output.split("\n"))
 
 
-@persistent_tool(
-    "command",
-    needs=lambda arguments: Needs(command=arguments["command"]),
-    more="Send the output to a file in $TMPDIR and read parts of it.",
-)
+@persistent_tool("command", needs=lambda arguments: Needs(command=arguments["command"]))
 async def shell_exec(command: str, context: CallContext, timeout: float = 120) -> ToolResult:
-    """Run a command in a persistent bash: folder, variables and background jobs last. No stdin.
+    """Run a command in a persistent bash: folder, variables and `&` jobs last. No stdin.
 
     Args:
         timeout: Seconds.

@@ -15,7 +15,9 @@ from remit.context.session import CallContext, SessionView
 from remit.core.errors import ToolError
 from remit.core.protocols import Process
 from remit.core.tool import Tool, ToolResult, tool
+from remit.core.truncate import DEFAULT_LIMIT, truncate
 from remit.tools.programs import BoundedOutput
+from remit.tools.shell.output import KeptOutput
 
 if TYPE_CHECKING:
     import psutil
@@ -50,7 +52,7 @@ class PersistentProcess(ABC):
         self._process: Process | None = None
         self._reading: asyncio.Task[None] | None = None
         self._turn = asyncio.Lock()
-        self._output = BoundedOutput(session.output_limit)
+        self._output = BoundedOutput()
         # The output is cut and streamed long before the gate sees it, so it is masked here.
         self._masking = session.secrets.masker.stream()
         self._report: asyncio.Future[bytes | None] | None = None
@@ -59,7 +61,7 @@ class PersistentProcess(ABC):
         # The program was ended in a call that was cancelled, so the model has not been told.
         self._lost = False
         # First, so that the sandbox closes after this does.
-        _ = session.sandbox
+        self._kept = KeptOutput(session.sandbox.scratch)
 
     async def __aenter__(self) -> Self:
         return self
@@ -82,6 +84,13 @@ class PersistentProcess(ABC):
     def finished(self, report: bytes) -> None:  # noqa: B027 (optional for a subclass)
         """Take note of a report."""
 
+    def addressed(self, request: bytes) -> bytes:
+        """Return the bytes to send, now that it is the request's turn."""
+        return request
+
+    def request_ended(self) -> None:  # noqa: B027 (optional for a subclass)
+        """Collect the rest of the request's output. This may be called more than once."""
+
     async def ask(self, request: bytes, seconds: float, call: CallContext) -> Reply:
         if not 0 < seconds <= MAX_SECONDS:
             raise ToolError(f"timeout must be above 0 and at most {MAX_SECONDS} seconds.")
@@ -91,7 +100,7 @@ class PersistentProcess(ABC):
             assert process and process.stdin
             self._report = report = asyncio.get_running_loop().create_future()
             self._show = _streamer(call)
-            process.stdin.write(request)
+            process.stdin.write(self.addressed(request))
             try:
                 await asyncio.wait([report], timeout=seconds)
             finally:
@@ -99,6 +108,7 @@ class PersistentProcess(ABC):
                 # After a cancellation too, or the request would run on unseen.
                 if timed_out := not report.done():
                     await self._recover(report)
+                self.request_ended()
             reply = Reply("", report.result() if report.done() else None, timed_out)
             if reply.report is None:
                 self._lost = False
@@ -108,7 +118,7 @@ class PersistentProcess(ABC):
                 await self.close()
             self._output.add(self._masking.flush())
             reply.output, reply.restarted = self._output.text(), restarted
-            self._output = BoundedOutput(self._session.output_limit)
+            self._output = BoundedOutput()
             return reply
 
     def result(
@@ -117,11 +127,14 @@ class PersistentProcess(ABC):
         """Add what the sandbox has to say: its rules once, and the likely cause of a failure."""
         sandbox = self._session.sandbox
         if failed:
-            notes.append(sandbox.explain(output))
+            notes.append(sandbox.explain(truncate(output, DEFAULT_LIMIT)))
         if not self._noted and hasattr(sandbox, "notes"):
             self._noted = True
             notes.append(sandbox.notes())
-        lines = [output.removesuffix("\n"), *(f"[{note}]" for note in notes if note)]
+        notes = [f"[{note}]" for note in notes if note]
+        # With room left for the notes, the gate has nothing more to cut.
+        room = self._session.output_limit - sum(len(note) + 1 for note in notes)
+        lines = [self._kept.cut(output, room).removesuffix("\n"), *notes]
         return ToolResult("\n".join(filter(None, lines)) or "(no output)", details, failed)
 
     async def close(self) -> None:
@@ -200,6 +213,7 @@ class PersistentProcess(ABC):
             self._show(data)
 
     def _end(self, report: bytes | None) -> None:
+        self.request_ended()
         self._pass_on(self._masking.flush())
         if self._report and not self._report.done():
             if report is not None:

@@ -62,7 +62,7 @@ class Python(PersistentProcess):
         return result
 
 
-@persistent_tool("code", escapes=["commands"], more="Print less at a time.")
+@persistent_tool("code", escapes=["commands"])
 async def python_exec(code: str, context: CallContext, timeout: float = 120) -> ToolResult:
     """Run code in a persistent Python, on the project's venv. Shows the last expression and plots.
 
