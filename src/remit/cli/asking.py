@@ -2,17 +2,22 @@
 
 import asyncio
 import os
+import re
 import sys
 import termios
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
+from functools import partial
 
 import click
 
 from remit.cli.output import safe
 from remit.core.errors import Refusal
 from remit.core.events import Approval, Question
-from remit.core.protocols import Answer, Approver, Asker
+from remit.core.protocols import Answer, Approver, Asker, Deny
 from remit.core.tool import to_json
+
+# Shows a prompt, and returns the line that the user types.
+type Reader = Callable[[str], Awaitable[str | None]]
 
 
 def somebody_is_there() -> bool:
@@ -25,47 +30,62 @@ def somebody_is_there() -> bool:
         return False
 
 
-def choose_approver(yes: bool) -> Approver | None:
-    if yes:
-        return _ApproveAll()
-    return _approve if somebody_is_there() else None
+def choose_approver(yes: bool, read: Reader | None = None) -> Approver | None:
+    person = partial(_approve, read or read_line) if somebody_is_there() else None
+    return _ApproveAll(person) if yes else person
 
 
-def choose_asker() -> Asker | None:
-    return _answer if somebody_is_there() else None
+def choose_asker(read: Reader | None = None) -> Asker | None:
+    return partial(_answer, read or read_line) if somebody_is_there() else None
 
 
 class _ApproveAll:
     name = "--yes"
 
+    def __init__(self, person: Approver | None) -> None:
+        self._person = person
+
     def __call__(self, request: Approval) -> Answer | Awaitable[Answer]:
         if not request.policy:
             return True
-        if somebody_is_there():
-            return _approve(request)
+        if self._person:
+            return self._person(request)
         reason = f"{request.reason}, and --yes does not answer the policy's questions"
         raise Refusal(reason, request.rule, request.source)
 
 
-async def _approve(request: Approval) -> Answer:
+async def _approve(read: Reader, request: Approval) -> Answer:
+    from remit.interactive.always import lasting_change
+
     who = f"Subagent {request.agent}: " if request.agent else ""
     click.secho(safe(f"{who}{request.reason} ({request.source})"), fg="yellow", err=True)
     # All of it is shown, since the user answers for all of it.
     for line in safe(request.preview or to_json(request.arguments).decode()).splitlines():
         colour = {"+": "green", "-": "red"}.get(line[:1])
         click.secho(f"  {line}", fg=colour, err=True)
-    answer = await read_line("Allow? [y]es, [s]ame for this session, [N]o: ")
-    answer = (answer or "").lower()
-    return "session" if answer in ("s", "same", "session") else answer in ("y", "yes")
+    change = lasting_change(request)
+    always = "[a]lways, " if change else ""
+    click.echo(f"[y]es, [s]ame for this session, {always}[N]o, or say why not", err=True)
+    while (answer := await read("Allow? ") or "").lower() in ("a", "always"):
+        if change:
+            click.echo(safe(f"Allowed for this session. For later ones, {change}"), err=True)
+            return "session"
+        click.echo("No profile can settle this question for good.", err=True)
+    if answer.lower() in ("s", "same", "session"):
+        return "session"
+    if answer.lower() in ("y", "yes"):
+        return True
+    reason = re.sub(r"(?i)^no?([\s,.:]+|$)", "", answer)
+    return Deny(reason) if reason else False
 
 
-async def _answer(question: Question) -> str | None:
+async def _answer(read: Reader, question: Question) -> str | None:
     who = f"Subagent {question.agent}: " if question.agent else ""
     click.secho(safe(who + question.text), fg="cyan", err=True)
     numbered = {str(number): option for number, option in enumerate(question.options, 1)}
     for number, option in numbered.items():
         click.echo(f"  {number}. {safe(option)}", err=True)
-    answer = await read_line("Answer: ")
+    answer = await read("Answer: ")
     return numbered.get(answer or "", answer)
 
 

@@ -59,6 +59,8 @@ def remit() -> None:
     `run` is the default command:
       remit -p explorer "how does authentication work here?"
     """
+    if os.environ.get("NO_COLOR"):
+        click.get_current_context().color = False
 
 
 def main() -> None:

@@ -18,6 +18,7 @@ from remit.cli.output import print_json, run_async
 from remit.core.errors import ConfigError
 from remit.core.events import Emit, Event, Result, TextDelta
 from remit.core.messages import Image
+from remit.core.store import LOCAL_USER
 from remit.engine.session import MAX_PROMPT_CHARACTERS, user_message
 
 SILENT_STDIN_SECONDS = 1
@@ -28,6 +29,7 @@ SILENT_STDIN_SECONDS = 1
 @profile_option
 @click.option("-m", "--model", metavar="MODEL", help="provider:name, such as ollama:qwen3.")
 @click.option("--resume", metavar="ID", help="Go on with a stored session.")
+@click.option("-c", "--continue", "latest", is_flag=True, help="Resume this folder's last session.")
 @click.option("--max-turns", type=click.IntRange(1), help="Stop after this many model replies.")
 @click.option("--max-tokens", type=click.IntRange(1), help="Stop after this many tokens.")
 @click.option(
@@ -54,6 +56,7 @@ def run(
     profile: str,
     model: str | None,
     resume: str | None,
+    latest: bool,
     max_turns: int | None,
     max_tokens: int | None,
     max_cost: float | None,
@@ -66,6 +69,8 @@ def run(
 ) -> None:
     """Run an agent. With no prompt, chat. Piped input joins the prompt."""
     _refuse_mistyped_command(words, click.get_current_context().obj or ())
+    if latest and resume:
+        raise click.UsageError("Give --continue or --resume, not both.")
     app = App(mcp_configs=mcp_configs)
     chosen = profile if was_given("profile") else None
     if chosen:
@@ -75,31 +80,42 @@ def run(
     schema = _read_schema(output_schema) if output_schema else None
     chatting = not words and schema is None and sys.stdin.isatty()
     options: dict[str, Any] = {
+        "front": "cli",
         "resume": resume,
         "max_turns": max_turns,
         "max_tokens": max_tokens,
         "max_cost": max_cost,
-        "emit": print_json if as_json else _show_output() if output_schema else choose_display(),
-        "approver": choose_approver(yes),
-        "asker": choose_asker(),
     }
 
     async def start() -> None:
         if not chatting:
             user_message(prompt, images)
-        may_download = yes or download
+        if latest:
+            options["resume"] = await _latest_session(app)
         options["model"] = (
-            model if resume else await _settle_model(app, chosen, model, may_download)
+            model if latest or resume else await _settle_model(app, chosen, model, yes or download)
         )
         if chatting:
-            from remit.cli.chat import chat
+            from remit.cli.chat.main import chat
 
-            return await chat(app, chosen, images, options)
-        async with app.converse(chosen, message=prompt, front="cli", **options) as session:
+            return await chat(app, chosen, images, options, yes=yes, as_json=as_json)
+        options.update(
+            emit=print_json if as_json else _show_output() if output_schema else choose_display(),
+            approver=choose_approver(yes),
+            asker=choose_asker(),
+        )
+        async with app.converse(chosen, message=prompt, **options) as session:
             await session.send(prompt, images, output=schema)
         return None
 
     run_async(start())
+
+
+async def _latest_session(app: App) -> str:
+    async with app:
+        for found in await app.store.sessions(LOCAL_USER, workspace=str(app.workspace), limit=1):
+            return found.id
+    raise ConfigError("No session has run in this folder, so there is none to continue.")
 
 
 def _refuse_mistyped_command(words: Sequence[str], commands: Sequence[str]) -> None:

@@ -1,42 +1,72 @@
-"""The display for a terminal: rendered Markdown, and a spinner while the agent works."""
+"""The display for a terminal: Markdown, diffs, the plan, and commands' output as it comes."""
+
+import re
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 from markdown_it import MarkdownIt
 from rich.console import Console, Group, RenderableType
 from rich.live import Live
 from rich.markdown import Markdown
+from rich.padding import Padding
 from rich.spinner import Spinner
 from rich.text import Text
 
 from remit.cli.display import Display
 from remit.cli.output import one_line, safe
 from remit.core.events import (
+    Answered,
     Approval,
     ChildEvent,
     Event,
     Question,
     Result,
+    Started,
     ToolFinished,
     ToolProgress,
     ToolStarted,
 )
+from remit.core.messages import text_of
+from remit.interactive.calls import PLAN, Hunk, coming_change, kind_of, title_of
 
+# Lines that stay in view when the rest are folded.
+OUTPUT_LINES = 5
+DIFF_LINES = 30
+_LIVE_CHARACTERS = 4000
 # rich's own parser drops `List<String>` as HTML, and decodes `&#27;` into a control code.
 _PARSER = (
     MarkdownIt(options_update={"html": False}).enable(["table", "strikethrough"]).disable("entity")
 )
+_DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
+_STEPS = {"done": ("[x]", "dim"), "in_progress": ("[>]", "bold"), "pending": ("[ ]", "")}
+
+
+@dataclass
+class _Running:
+    change: list[Hunk] = field(default_factory=list)
+    # The end of what it has printed.
+    output: str = ""
 
 
 class TerminalDisplay(Display):
-    def __init__(self) -> None:
+    """Finished work is printed for good. `frame` is the rest, which is redrawn below it."""
+
+    def __init__(self, console: Console | None = None) -> None:
+        """Whoever gives the `console` draws the frame too."""
         super().__init__()
-        self._console = Console(highlight=False)
+        self._console = console or Console(highlight=False)
+        self._draws = console is None
         self._live: Live | None = None
         self._spinner = Spinner("dots", style="dim")
+        self._since: float | None = None
         # The part of the answer that is still being written.
         self._pending = ""
-        # Calls whose question is on the screen, where the spinner would overwrite it.
+        self._running: dict[str, _Running] = {}
+        self._folded: Sequence[Text] = ()
+        # Calls whose question is on the screen, where the frame would overwrite it.
         self._asking: set[str] = set()
-        self._held: list[tuple[str, str | None]] = []
+        self._held: list[RenderableType] = []
 
     def __call__(self, event: Event) -> None:
         inner = event
@@ -44,18 +74,64 @@ class TerminalDisplay(Display):
             inner = inner.event
         if isinstance(inner, Approval | Question):
             self._asking.add(inner.call_id)
-        elif isinstance(inner, ToolFinished | ToolProgress):
+        elif isinstance(inner, ToolFinished | Answered):
             self._asking.discard(inner.call_id)
         if isinstance(event, Result):
             self._asking.clear()
+            self._running.clear()
+            self._since = None
         while self._held and not self._asking:
-            self.note(*self._held.pop(0))
-        super().__call__(event)
-        if isinstance(event, ToolProgress):
-            self._spinner.text = Text(one_line(event.text.strip().rpartition("\n")[2], 70), "dim")
-        elif isinstance(event, ToolStarted | ToolFinished):
-            self._spinner.text = Text()
-        self._spin(not self._asking and not isinstance(event, Result))
+            self._console.print(self._held.pop(0))
+        self._show(event)
+        if self._draws:
+            self._draw(not self._asking and not isinstance(event, Result))
+
+    def _show(self, event: Event) -> None:
+        if isinstance(event, Started):
+            self._since = time.monotonic()
+        elif isinstance(event, ToolStarted):
+            # A question shows the change itself.
+            change = coming_change(event) if event.outcome == "allow" else []
+            self._running[event.call_id] = _Running(change)
+            title = title_of(event.tool, event.name, event.arguments)
+            self._print(Text(f"● {one_line(title, 3 * self._console.width - 2)}", "cyan"))
+        elif isinstance(event, ToolProgress) and (call := self._running.get(event.call_id)):
+            call.output = (call.output + event.text)[-_LIVE_CHARACTERS:]
+        elif isinstance(event, ToolFinished):
+            self._finished(event, self._running.pop(event.call_id, _Running()))
+        else:
+            super().__call__(event)
+
+    def _finished(self, result: ToolFinished, call: _Running) -> None:
+        if kind_of(result.tool) == "execute" and not result.refusal:
+            lines = _lines(text_of(result.content), "dim")
+            for line in lines[-OUTPUT_LINES:] if result.is_error else ():
+                line.style = "red" if line.plain.startswith("[exit status") else ""
+            self._fold(lines, OUTPUT_LINES, from_end=True)
+        elif result.is_error:
+            self._print(_indented([Text(one_line(text_of(result.content), 480), "red")]))
+        elif result.tool == PLAN and isinstance(result.details, dict):
+            steps = [(*_STEPS[todo["status"]], todo["text"]) for todo in result.details["todos"]]
+            rows = [Text(f"{mark} {one_line(text, 200)}", style) for mark, style, text in steps]
+            self._print(_indented(rows))
+        elif call.change:
+            self._fold(_diff(call.change), DIFF_LINES, from_end=False)
+
+    def _fold(self, lines: list[Text], most: int, *, from_end: bool) -> None:
+        shown = [_cropped(line) for line in (lines[-most:] if from_end else lines[:most])]
+        if len(lines) > most:
+            key = "" if self._draws else " (Ctrl-O)"
+            more = Text(f"… {len(lines) - most:,} more lines{key}", "dim italic")
+            shown.insert(0 if from_end else most, more)
+        if len(lines) > most or any(line.cell_len > self._console.width - 2 for line in lines):
+            self._folded = lines
+        self._print(_indented(shown))
+
+    def unfold(self) -> None:
+        """Print in full the latest output or diff that was shortened."""
+        lines, self._folded = self._folded, ()
+        if lines:
+            self._console.print(_indented([Text("\n").join(lines)]))
 
     def write(self, text: str) -> None:
         """Print each finished paragraph for good, so that only the last is ever redrawn."""
@@ -72,22 +148,56 @@ class TerminalDisplay(Display):
             self._console.print(_markdown(text))
 
     def note(self, text: str, colour: str | None) -> None:
-        if self._asking:
-            self._held.append((text, colour))
-        else:
-            self._console.print(Text(safe(text), colour or "dim"))
+        self._print(Text(safe(text), colour or "dim"))
 
-    def _spin(self, on: bool) -> None:
+    def frame(self) -> RenderableType:
+        parts = [_markdown(self._pending)] if self._pending else []
+        for call in list(self._running.values()):
+            # The colours and redraws of a program are not ours to obey.
+            plain = re.sub(r"\x1b\[[0-9;?]*[A-Za-z]|(?m:^.*\r(?=[^\n]))", "", call.output)
+            if plain.strip():
+                parts.append(_indented([*map(_cropped, _lines(plain, "dim")[-OUTPUT_LINES:])]))
+        if self._since is not None and not self._asking:
+            seconds = time.monotonic() - self._since
+            self._spinner.text = Text(f"Working, {seconds:.0f} s. Ctrl-C stops.", "dim")
+            parts.append(self._spinner)
+        return Group(*parts)
+
+    def _print(self, content: RenderableType) -> None:
+        if self._asking:
+            self._held.append(content)
+        else:
+            self._console.print(content)
+
+    def _draw(self, on: bool) -> None:
         if on and not self._live:
-            self._live = Live(console=self._console, get_renderable=self._frame, transient=True)
+            self._live = Live(console=self._console, get_renderable=self.frame, transient=True)
             self._live.refresh_per_second = 10
             self._live.start()
         elif self._live and not on:
             self._live.stop()
             self._live = None
 
-    def _frame(self) -> RenderableType:
-        return Group(_markdown(self._pending), self._spinner) if self._pending else self._spinner
+
+def _diff(change: list[Hunk]) -> list[Text]:
+    several = len({hunk.path for hunk in change}) > 1
+    return [
+        Text(safe(line), _DIFF_STYLES.get(line[:1], "dim"))
+        for hunk in change
+        for line in (f"{hunk.heading} {hunk.path if several else ''}", *hunk.lines)
+    ]
+
+
+def _lines(text: str, style: str) -> list[Text]:
+    return [Text(line, style) for line in safe(text).rstrip("\n").split("\n")]
+
+
+def _cropped(line: Text) -> Text:
+    return Text(line.plain[:1000], line.style, no_wrap=True, overflow="ellipsis")
+
+
+def _indented(lines: Sequence[Text]) -> RenderableType:
+    return Padding.indent(Group(*lines), 2)
 
 
 def _markdown(text: str) -> RenderableType:

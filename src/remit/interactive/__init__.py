@@ -1,0 +1,1 @@
+"""What the terminal and an editor share: words for calls and approvals, and attached files."""
