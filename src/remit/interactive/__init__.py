@@ -1,1 +1,1 @@
-"""What the terminal and an editor share: words for calls and approvals, and attached files."""
+"""What the terminal and an editor share: a conversation, and words for calls and approvals."""

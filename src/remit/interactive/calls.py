@@ -69,7 +69,7 @@ def coming_change(call: ToolStarted) -> list[Hunk]:
     except ToolError, OSError:
         # The call will fail in the same way, and its result says why.
         return []
-    return _hunks(diff)
+    return _hunks(context.session.secrets.masker.text(diff))
 
 
 def _hunks(diff: str) -> list[Hunk]:

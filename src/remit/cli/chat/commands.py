@@ -5,7 +5,6 @@ from datetime import datetime
 
 import click
 
-from remit.cli.chat.conversation import Conversation
 from remit.cli.output import one_line, print_table, safe
 from remit.core.errors import ConfigError, did_you_mean
 from remit.core.events import Receipt
@@ -13,6 +12,7 @@ from remit.core.messages import AssistantMessage, Usage, UserMessage
 from remit.core.store import LOCAL_USER
 from remit.engine.history import estimate_tokens
 from remit.interactive.attachments import without_attachments
+from remit.interactive.conversation import Conversation
 
 KEYS = {
     "@path": "Attach a file",

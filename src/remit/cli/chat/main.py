@@ -12,7 +12,6 @@ from remit.app import App
 from remit.cli.asking import choose_approver, choose_asker
 from remit.cli.chat.commands import SUMMARIES, describe_cost, is_command, recall, run_command
 from remit.cli.chat.completion import ChatCompleter
-from remit.cli.chat.conversation import Conversation
 from remit.cli.chat.screen import Screen
 from remit.cli.display import Display
 from remit.cli.output import one_line, print_json, safe
@@ -20,6 +19,7 @@ from remit.cli.terminal import TerminalDisplay
 from remit.core.errors import RemitError, describe_error
 from remit.core.events import Emit, Event, Result, Started
 from remit.core.messages import Image
+from remit.interactive.conversation import Conversation
 
 
 async def chat(

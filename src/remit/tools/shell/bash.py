@@ -75,7 +75,8 @@ class Shell(PersistentProcess):
         # A sandbox of the user's own may be on another machine, which no named pipe reaches.
         if hasattr(sandbox, "programs"):
             with suppress(OSError):
-                self._pipes.append(pipe := CommandPipe(sandbox.scratch, self._add))
+                pipe = CommandPipe(sandbox.scratch, self._add, self._session.secrets.masker)
+                self._pipes.append(pipe)
                 redirection = b">|%b 2>&1" % _quote(os.fsencode(pipe.path))
         # The blank line resets bash's parser, which an unclosed quote leaves confused.
         # The loop gives `break` somewhere to go. Input comes from nowhere, so nothing waits for it.

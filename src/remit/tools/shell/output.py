@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from remit.core.truncate import truncate
+from remit.masking.masker import Masker
 from remit.tools.programs import MAX_BYTES
 
 MAX_KEPT = 20
@@ -45,13 +46,14 @@ class KeptOutput:
 class CommandPipe:
     """One command's own output. Its background jobs inherit it, and no later command does."""
 
-    def __init__(self, folder: Path, add: Callable[[bytes], None]) -> None:
+    def __init__(self, folder: Path, add: Callable[[bytes], None], masker: Masker) -> None:
         self.path = _new_path(folder, "pipe")
         # Where the output goes once the command has ended.
         self.log_path = _new_path(folder, "job")
         self.is_open = True
         self._log: BinaryIO | None = None
         self._add = add
+        self._masking = masker.stream()
         os.mkfifo(self.path, 0o600)
         # Commands can write in this folder, so a link may have taken the name.
         flags = os.O_NONBLOCK | os.O_NOFOLLOW
@@ -69,7 +71,7 @@ class CommandPipe:
         with suppress(OSError):
             self.path.unlink()
         self._read()
-        self._add = self._write_log
+        self._add = lambda data: self._write_log(self._masking.feed(data))
         # The second read finds the end, unless a job still holds the pipe.
         self._read()
         if self.is_open:
@@ -81,6 +83,7 @@ class CommandPipe:
             asyncio.get_running_loop().remove_reader(self._reader)
             os.close(self._reader)
             if self._log:
+                self._write_log(self._masking.flush())
                 self._log.close()
 
     def _read(self) -> None:

@@ -72,11 +72,11 @@ class Conversation:
             await self._reopen(session, before)
             raise
 
-    async def send(self, prompt: str, images: Sequence[Image]) -> None:
+    async def send(self, prompt: str, images: Sequence[Image], files: Sequence[str] = ()) -> None:
         if not (session := self.session):
             session = await self._open(self._stack, message=prompt, **self._chosen)
             self._take(session)
-        paths = mentions(prompt, session.grant.workspace)
+        paths = [*files, *mentions(prompt, session.grant.workspace)]
         prompt, self.news = self.news + await with_attachments(session, prompt, paths), ""
         await session.send(prompt, images)
 
