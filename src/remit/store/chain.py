@@ -40,7 +40,7 @@ def unchained(record: AuditRecord) -> Unchained:
     texts = _texts(record)
     # A call waits for this, and hardly any text needs packing.
     if not "".join(texts).isprintable():
-        texts = map(pack, texts)
+        texts = tuple(map(pack, texts))
     return float(record.time), *texts, _digest(salt, arguments), salt, arguments
 
 
