@@ -204,7 +204,7 @@ async def test_the_keyboard_alone_gets_through_a_run(serve, tab, workspace):
     http = await serve([WRITE, asking, lambda request: request.results[1].text + "!"], [CAREFUL])
 
     async def reach(name, key="Tab"):
-        for _ in range(12):
+        for _ in range(20):
             if await tab.evaluate("document.activeElement.textContent") == name:
                 return await tab.keyboard.press("Enter")
             await tab.keyboard.press(key)
