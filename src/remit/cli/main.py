@@ -21,6 +21,7 @@ COMMANDS = {
     "redo": "undo:redo",
     "apply": "apply:apply",
     "mcp": "mcp:mcp",
+    "acp": "acp:acp",
     "serve": "serve:serve",
     "sessions": "sessions:sessions",
     "audit": "audit:audit",

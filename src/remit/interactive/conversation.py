@@ -35,6 +35,11 @@ class Conversation:
         ended = self._finished[-1:] and current and self._finished[-1] is current[0]
         return self._finished + ([] if ended else current)
 
+    @property
+    def cost(self) -> float | None:
+        costs = [each.cost for each in self.receipts]
+        return None if None in costs else sum(filter(None, costs))
+
     async def start(self, profile: str | None, model: str | None, resume: str | None) -> None:
         """Change to a stored session, or to a new one. A mistake leaves things as they were."""
         if resume:

@@ -7,7 +7,6 @@ import click
 
 from remit.cli.output import one_line, print_table, safe
 from remit.core.errors import ConfigError, did_you_mean
-from remit.core.events import Receipt
 from remit.core.messages import AssistantMessage, Usage, UserMessage
 from remit.core.store import LOCAL_USER
 from remit.engine.history import estimate_tokens
@@ -151,15 +150,14 @@ async def _cost(chat: Conversation, _: str) -> None:
     for each in tree:
         tree += each.children.values()
     tokens = sum((each.tokens for each in tree), Usage())
-    cost = describe_cost(chat.receipts) or "The model's price is not known"
+    cost = describe_cost(chat.cost) or "The model's price is not known"
     click.echo(f"{tokens.input:,} tokens in ({tokens.cached:,} cached), {tokens.output:,} out.")
     click.echo(f"{cost}.")
 
 
-def describe_cost(receipts: list[Receipt]) -> str:
-    if any(each.cost is None for each in receipts):
+def describe_cost(cost: float | None) -> str:
+    if cost is None:
         return ""
-    cost = sum(each.cost or 0 for each in receipts)
     return f"${cost:.4f}" if 0 < cost < 0.1 else f"${cost:,.2f}"
 
 

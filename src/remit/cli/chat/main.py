@@ -127,7 +127,7 @@ class Chat:
         chat = self.conversation
         loop = chat.session.loop if chat.session else None
         used = loop.history.tokens / loop.model.context_window if loop else 0
-        parts = [chat.profile, chat.model, f"{used:.0%} of context", describe_cost(chat.receipts)]
+        parts = [chat.profile, chat.model, f"{used:.0%} of context", describe_cost(chat.cost)]
         if len(" · ".join(parts)) > width:
             del parts[1]
         return one_line(" · ".join(filter(None, parts)), width)
