@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from remit.core.errors import ConfigError
 from remit.core.settings import Folders, Settings
 from remit.mcp_client import McpServers
-from remit.mcp_client.config_file import _strip_comments
 from remit.mcp_client.repair import repair_tool
+from remit.profiles.syntax import parse_json
 
 JSON = st.recursive(
     st.none() | st.booleans() | st.integers() | st.text('/*,]}"\\ a\n'),
@@ -42,7 +42,7 @@ def test_vs_codes_file_is_read_with_its_comments_bom_and_variables(upstream, tmp
 @given(JSON)
 def test_stripping_comments_changes_no_value(value):
     text = json.dumps(value, indent=1).replace("\n", ' // "a", ] \n /* , */')
-    assert json.loads(_strip_comments(f"[{text},]")) == [value]
+    assert parse_json(f'{{"a": [{text},]}}', "f")[0] == {"a": [value]}
 
 
 @settings(derandomize=True, max_examples=60, deadline=None)
@@ -99,7 +99,7 @@ async def test_a_broken_entry_is_named_and_hides_no_neighbour(upstream, configur
         (b'{\n"mcpServers": {oops}}', "line 2"),
         (b'{"mcpservers": {}}', '"mcpServers" or "servers"'),
         (b'{"servers": {"a": {"disabled": true}, "a": {"command": "x"}}}', "key 'a' twice"),
-        (b"[]", '"mcpServers" or "servers"'),
+        (b"[]", "must hold a JSON object"),
         ("{}".encode("utf-16"), "not UTF-8"),
     ],
 )

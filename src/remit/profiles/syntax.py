@@ -87,8 +87,9 @@ def parse_json(text: str, source: str) -> tuple[dict[str, Any], Lines]:
         found: dict[str, Any] = {}
         for key, value in pairs:
             # People repeat keys such as "//" for comments.
-            if found.setdefault(key, value) != value and key[:1] not in "/#_":
+            if key in found and found[key] != value and key[:1] not in "/#_":
                 raise ConfigError(f"{source} has the key '{key}' twice. Keep one.")
+            found[key] = value
         return found
 
     for pattern in (_JSON_COMMENT, _TRAILING_COMMA):
