@@ -425,3 +425,10 @@ async def test_rewriting_a_csv_changes_only_the_cells_that_were_set(run, workspa
     await run("json_transform", path="a.csv", query="map({phone, rate})[:2]", save_to="b.tsv")
     rest = ["\ufeffphone\trate", "+44 20 7946\t1.50", "+44 161 496\t1e-05", ""]
     assert (workspace / "b.tsv").read_bytes().decode() == end.join(rest)
+
+
+async def test_untouched_cells_of_a_changed_csv_row_keep_their_quotes(run, workspace):
+    (workspace / "a.csv").write_text('"id","say",n,"zip"\n"1","a ""b""",1,"007"\n')
+    await run("json_transform", path="a.csv", query='map(.new = "x,y")', save_to="a.csv")
+    expected = '"id","say",n,"zip",new\n"1","a ""b""",1,"007","x,y"\n'
+    assert (workspace / "a.csv").read_text() == expected

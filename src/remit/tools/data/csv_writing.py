@@ -3,9 +3,10 @@
 import csv
 import io
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from decimal import Decimal
-from itertools import chain
+from functools import cached_property
+from itertools import chain, repeat
 from typing import Any
 
 from remit.core.errors import ToolError
@@ -36,7 +37,7 @@ def write_csv(
     columns = _columns(chain.from_iterable(map(decode, map(as_array, waiting))))
     if not is_array(document):
         _refuse_wrapped_rows(columns)
-    writer = _Writer(parse_delimiter(delimiter) or source.delimiter, source)
+    writer = _Writer(parse_delimiter(delimiter) or source.delimiter, source, list(columns))
     if writer.has_source_delimiter:
         write(source.preamble.encode())
     else:
@@ -82,8 +83,9 @@ def _refuse_wrapped_rows(only_row: dict[str, Any]) -> None:
 
 
 class _Writer:
-    def __init__(self, delimiter: str, source: Layout) -> None:
+    def __init__(self, delimiter: str, source: Layout, columns: list[str]) -> None:
         self.guarded = 0
+        self._source, self._columns = source, columns
         self.has_source_delimiter = delimiter == source.delimiter
         self._delimiter, self._line_end = delimiter, source.line_end
         self._source_rows = source.rows if self.has_source_delimiter else {}
@@ -105,9 +107,33 @@ class _Writer:
             cells = [v if type(v) is str and v[:1].isalnum() else self._cell(v) for v in row]
             if self._source_rows and (untouched := self._source_rows.get(tuple(cells))):
                 output.write(untouched + self._line_end)
+            elif len(cells) > 1 and self._quoted:
+                output.write(self._delimiter.join(self._with_quotes(cells)) + self._line_end)
             else:
                 write_row(cells)
         return output.getvalue().encode()
+
+    @cached_property
+    def _quoted(self) -> set[tuple[str, str]]:
+        """The column and text of each cell that had quotes. Some readers take those for text."""
+        quoted = set()
+        for cells, text in self._source_rows.items():
+            at = 0
+            for name, cell in zip(self._source.names if '"' in text else (), cells, strict=False):
+                if text.startswith('"', at):
+                    quoted.add((name, cell))
+                    at += cell.count('"') + 2
+                at += len(cell) + 1
+        return quoted
+
+    def _with_quotes(self, cells: list[str]) -> Iterator[str]:
+        for name, cell in zip(chain(self._columns, repeat("")), cells, strict=False):
+            needed = any(mark in cell for mark in (self._delimiter, '"', "\r", "\n"))
+            yield (
+                '"' + cell.replace('"', '""') + '"'
+                if needed or (name, cell) in self._quoted
+                else cell
+            )
 
     def _cell(self, value: Any) -> str:
         if not isinstance(value, str):
