@@ -114,3 +114,12 @@ async def test_a_file_that_it_extends_does_not_lift_its_tools(policy, tmp_path):
 def test_exec_judges_a_rule_on_any_argument_of_the_shell(policy, cli):
     policy("rules:\n  - deny: shell\n    when: {timeout: {minimum: 600}}")
     assert cli("exec", "--", "sh", "-c", "exit 7").returncode == 7
+
+
+@pytest.mark.parametrize(
+    "field", ["delegates: []", "model: openai:gpt-5", "model_settings: {max_output_tokens: 9}"]
+)
+async def test_a_field_that_would_limit_nothing_is_an_error(policy, field):
+    policy(field)
+    with pytest.raises(ConfigError, match=r"policy\.md:4: a policy cannot limit"):
+        await Agent().decide("time_now")

@@ -15,6 +15,8 @@ from remit.profiles.selection import allow_rules
 FOLDER = "/etc/remit"
 NAMES = ("policy.md", "policy.toml", "policy.yaml", "policy.yml")
 VARIABLE = "REMIT_POLICY"
+# These choose or grant something. Ignored, they would pass for limits.
+_NOT_LIMITS = ("delegates", "model", "model_settings", "tool_budget", "pin")
 
 
 def read_policies(library: Library) -> list[Profile]:
@@ -40,6 +42,11 @@ def _read(path: Path, library: Library, below: tuple[Path, ...] = ()) -> Profile
     if path in below:
         raise ConfigError(f"{path} extends itself.")
     profile = library.parse(path)
+    for key in _NOT_LIMITS:
+        if key in profile.origin.lines:
+            raise ConfigError(
+                f"{profile.origin.where(key)}: a policy cannot limit `{key}`. Remove it."
+            )
     parents = []
     for name in map(str, profile.extends):
         if is_path(name):
