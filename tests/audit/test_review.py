@@ -91,6 +91,12 @@ def test_check_names_ways_round_a_rule(own):
     assert "`commands` judges" in run("check", "p")
 
 
+def test_a_tool_that_is_exempt_from_a_rule_is_a_way_round_it(own):
+    own("p", "tools: [save, file_edit]\nrules: [{ask: 'file_*', exempt: file_edit}]")
+    assert "file_edit can reach" in run("check", "p")
+    assert "ask file_* except file_edit" in run("explain", "p", "file_write")
+
+
 def test_explain_show_and_test_know_rules(own, tmp_path, monkeypatch):
     policy = write(tmp_path / "floor.md", profile_text("floor", "max_tokens: 5000"))
     monkeypatch.setenv("REMIT_POLICY", str(policy))

@@ -140,6 +140,29 @@ async def test_the_modes_that_prompt_ask_about_what_no_rule_allows(put, check):
     await check(allow=["file_write a", "shell_exec curl a.test", "web_fetch a.test", "db_query"])
 
 
+async def test_the_modes_that_prompt_ask_about_mcp_tools_that_no_rule_allows(put, check):
+    put(CLAUDE, "permissionMode: default")
+    await check(ask=["db_query", "github_get_issue"])
+    put(".claude/settings.json", {"permissions": {"allow": ["mcp__github__get_issue", "mcp__*"]}})
+    await check(allow=["github_get_issue"], ask=["db_query", "github_delete_repo"])
+    await check(Profile("p", extends="a"), ask=["db_query"])
+
+
+async def test_opencodes_default_of_ask_covers_mcp_tools(put, check):
+    put(OPENCODE, "permission: {'*': ask, 'db_*': allow}")
+    await check(allow=["db_query"], ask=["github_get_issue"])
+    put(OPENCODE, "permission: {'github_delete_*': ask}")
+    await check(allow=["github_get_issue"], ask=["github_delete_repo"])
+
+
+@pytest.mark.parametrize(("own", "limit"), [(9000, 500), (600, 300)])
+def test_codexs_rollout_budget_limits_tokens(put, own, limit):
+    budget = "[features.rollout_budget]\nenabled = true\nlimit_tokens = "
+    put(".codex/config.toml", f"{budget}1000\nsampling_token_weight = 2.0")
+    put(CODEX, f"{budget}{own}")
+    assert find().max_tokens == limit
+
+
 async def test_years_of_saved_approvals_do_not_stop_an_agent(put, check):
     allow = [f"Bash(git commit -m '{'x' * 2000}')", *(f"Bash(make t{n})" for n in range(3000))]
     put(".claude/settings.local.json", {"permissions": {"allow": allow}})

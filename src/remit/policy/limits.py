@@ -33,6 +33,8 @@ class CallRule(Struct, frozen=True, kw_only=True):
 
     outcome: Literal["deny", "ask"]
     tools: tuple[str, ...]
+    # Among those, the tools that it does not bind.
+    exempt: tuple[str, ...] = ()
     # Argument names with their tests, each as JSON so that a rule can be hashed.
     when: tuple[tuple[str, str], ...] = ()
     unless: tuple[tuple[str, str], ...] = ()

@@ -41,6 +41,7 @@ class Commands(Struct, frozen=True, forbid_unknown_fields=True):
 class RuleFields(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
     deny: Patterns = ()
     ask: Patterns = ()
+    exempt: Patterns = ()
     when: dict[str, Any] = {}
     unless: dict[str, Any] = {}
     after: Patterns = ()
@@ -164,7 +165,7 @@ def _rule(written: Any, where: str) -> RuleFields:
         hint = did_you_mean(str(key), keys)
         raise ConfigError(f"{where}: a rule has no key `{key}`; it has {', '.join(keys)}.{hint}")
     values = dict(written)
-    for key in values.keys() & {"deny", "ask", "after"}:
+    for key in values.keys() & {"deny", "ask", "exempt", "after"}:
         names = _as_list(values[key], split=True)
         values[key] = [
             getattr(each, "id", each)
@@ -177,7 +178,7 @@ def _rule(written: Any, where: str) -> RuleFields:
         msgspec.json.encode(rule)
     except (msgspec.ValidationError, TypeError, UnicodeError) as error:
         raise ConfigError(f"{where}: {str(error).replace('`$.', '`')}") from None
-    for pattern in (*rule.deny, *rule.ask, *rule.after):
+    for pattern in (*rule.deny, *rule.ask, *rule.exempt, *rule.after):
         if not _TOOL_PATTERN.fullmatch(pattern):
             raise ConfigError(
                 f"{where}: {pattern!r} is not one tool. Put arguments in `when` or `unless`."

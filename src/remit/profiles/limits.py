@@ -122,6 +122,7 @@ def _call_rules(profile: Profile) -> Iterator[CallRule]:
         rule = CallRule(
             outcome="deny" if written.deny else "ask",
             tools=written.deny or written.ask,
+            exempt=written.exempt,
             when=tests(written.when),
             unless=tests(written.unless),
             after=written.after,

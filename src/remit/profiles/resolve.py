@@ -16,6 +16,7 @@ from remit.profiles.profile import Profile
 from remit.profiles.selection import (
     Names,
     allow_rules,
+    exempt_tools,
     nearest,
     rules_of,
     select,
@@ -86,8 +87,9 @@ def _rules_by_tool(
 
     by_tool: dict[str, list[CallRule]] = {}
     for rule in grant.rules:
+        exempt = exempt_tools(rule, names)
         for pattern in rule.tools:
-            bound = ids((pattern,), rule.source)
+            bound = [each for each in ids((pattern,), rule.source) if each not in exempt]
             granted = [tool_id for tool_id in bound if tool_id in grant.tools]
             for name, _ in rule.when + rule.unless if granted else ():
                 if not any(

@@ -53,7 +53,8 @@ def profile_schema(tool_ids: list[str]) -> dict[str, Any]:
     for key in ("tools", "deny", "pin"):
         properties[key]["items"] = {"$ref": "#/definitions/tool"}
     rule = definitions["RuleFields"]
-    rule["properties"] |= {key: {"type": ["array", "string"]} for key in ("deny", "ask", "after")}
+    for key in ("deny", "ask", "exempt", "after"):
+        rule["properties"][key] = {"type": ["array", "string"]}
     # A YAML agent file's names for the same things.
     properties |= {"profile": properties["extends"], "instructions": properties["system_prompt"]}
     return {

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 
 from remit.core.patterns import wildcard
 from remit.core.tool import Tool, wire_name
-from remit.policy.limits import Rule
+from remit.policy.limits import CallRule, Rule
 from remit.profiles.profile import Profile
 from remit.profiles.tool_names import CLAUDE
 from remit.profiles.typos import one_slip_apart
@@ -71,6 +71,11 @@ def select_denied(pattern: str, names: Names) -> list[str]:
         own = pattern.replace("__", "::", 2)
         return select(own, names) + select(f"{own}::*", names)
     return select(pattern, names) + select(pattern, {each: wire_name(each) for each in names})
+
+
+def exempt_tools(rule: CallRule, names: Names) -> set[str]:
+    """These patterns lift a limit, so they are matched as those that grant are."""
+    return {tool_id for pattern in rule.exempt for tool_id in select(pattern, names)}
 
 
 def nearest(pattern: str, names: Names, cutoff: float = 0.6) -> str | None:

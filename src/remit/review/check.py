@@ -218,7 +218,8 @@ def _ways_round(dry_run: DryRun, resolved: Resolved) -> Iterator[str]:
 def _binds(rules: RuleSet, rule: CallRule, tool_id: str) -> bool:
     """A person who is asked about every call can stop it too."""
     always_asks = (not (r.when or r.unless or r.after) for r in rules.binding(tool_id))
-    return tool_id in rules.named(rule.tools) or any(always_asks) or rules.covers(rule, tool_id)
+    is_named = tool_id in rules.named(rule.tools)
+    return any(always_asks) or (rules.binds if is_named else rules.covers)(rule, tool_id)
 
 
 def _all(tool_ids: list[str]) -> str:

@@ -10,6 +10,7 @@ from remit.core.patterns import wildcard
 from remit.policy.containment import is_covered
 from remit.policy.decisions import describe_conditions
 from remit.policy.limits import CallRule, Rule
+from remit.profiles.dialects.allowlists import could_overlap
 from remit.profiles.resolve import denied_tools
 from remit.profiles.selection import Names
 
@@ -18,12 +19,14 @@ _UPPER_BOUNDS = ("maximum", "exclusiveMaximum", "maxLength", "maxItems")
 
 
 def describe(rule: CallRule) -> str:
-    return f"{rule.outcome} {', '.join(rule.tools)}{describe_conditions(rule)}"
+    exempt = f" except {', '.join(rule.exempt)}" if rule.exempt else ""
+    return f"{rule.outcome} {', '.join(rule.tools)}{exempt}{describe_conditions(rule)}"
 
 
 def as_written(rule: CallRule) -> dict[str, Any]:
     fields = {
         rule.outcome: rule.tools,
+        "exempt": rule.exempt,
         "when": {name: msgspec.json.decode(test) for name, test in rule.when},
         "unless": {name: msgspec.json.decode(test) for name, test in rule.unless},
         "after": rule.after,
@@ -51,7 +54,14 @@ class RuleSet:
         return found
 
     def binding(self, tool: str) -> Iterator[CallRule]:
-        return (rule for rule in self._rules if is_covered(tool, self.named(rule.tools), wildcard))
+        return (rule for rule in self._rules if self.binds(rule, tool))
+
+    def binds(self, rule: CallRule, tool: str) -> bool:
+        """`tool` may be a pattern, which is bound only if none of its tools could be exempt."""
+        return is_covered(tool, self.named(rule.tools), wildcard) and not any(
+            could_overlap(tool, each) or ("*" in tool and "::" not in each)
+            for each in self.named(rule.exempt)
+        )
 
     def covers(self, rule: CallRule, tool: str) -> bool:
         """Tell whether some rule surely stops every call of a tool that `rule` stops."""
@@ -71,7 +81,7 @@ class RuleSet:
 
 
 def _meaning(rule: CallRule) -> tuple[object, ...]:
-    return rule.outcome, rule.tools, rule.when, rule.unless, rule.after
+    return rule.outcome, rule.tools, rule.exempt, rule.when, rule.unless, rule.after
 
 
 def _implies(given: Iterable[tuple[str, str]], wanted: Iterable[tuple[str, str]]) -> bool:

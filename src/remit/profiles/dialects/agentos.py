@@ -40,7 +40,7 @@ def read(document: Document, settings: SettingsFiles) -> Profile:
         draft.deny(["memory::*"], key)
     # No run may pass the hour's figure, however long it takes.
     for key in draft.keys("max_tokens_per_hour"):
-        draft.limit_tokens(key)
+        draft.limit_tokens(draft.values[key], key)
     return finish(draft, draft.text("system_prompt"))
 
 

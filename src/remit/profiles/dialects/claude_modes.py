@@ -79,6 +79,9 @@ def _limit_servers(draft: Draft, mode: Mode, names: list[str]) -> None:
     ]
     # Claude Code skips a rule that allows with a `*` in the server's name.
     allowed = [tool for tool in listed if "*" not in tool.split("::")[1]]
+    if mode.name != "dontAsk":
+        draft.ask_about_mcp_tools(mode.at, unless=allowed)
+        return
     before = list(draft.fields["tools"])
     draft.keep_mcp_tools(allowed, mode.at)
     if set(before) - set(draft.fields["tools"]):

@@ -87,7 +87,7 @@ def _read_limits(draft: Draft, workspace: Path) -> bool:
         elif name == "web_search" and table(value).get("allowed_domains") is not None:
             draft.remove(CODEX[name], f"{at}.allowed_domains", "a search cannot be held to domains")
         elif name == "rollout_budget" and table(value).get("enabled"):
-            raise ConfigError(f"{draft.where(at)}: Remit cannot honour `{at}`.")
+            _read_budget(draft, at, value)
         elif name in ("multi_agent", "multi_agent_v2"):
             for limit in (key for key in table(value) if "max_" in key and "wait" not in key):
                 why = f"`{limit}` has no equivalent in a profile"
@@ -105,6 +105,15 @@ def _read_limits(draft: Draft, workspace: Path) -> bool:
     for name, plugin in table(draft.take("plugins")).items():
         _read_servers(draft, f"plugins.{name}.mcp_servers", table(table(plugin).get("mcp_servers")))
     return read_sandbox(draft, workspace)
+
+
+def _read_budget(draft: Draft, at: str, budget: dict[str, Any]) -> None:
+    """Codex weighs tokens by their kind. Here each counts as the heaviest, and at least as one."""
+    limit = budget.get("limit_tokens")
+    weights = [budget.get(f"{kind}_token_weight", 1) for kind in ("sampling", "prefill")]
+    if not all(isinstance(each, int | float) and each >= 0 for each in weights):
+        raise ConfigError(f"{draft.where(at)}: the weights of `{at}` must be numbers from 0 up.")
+    draft.limit_tokens(int(limit // max(1, *weights)) if type(limit) is int else limit, at)
 
 
 def _is_switches(tools: Any) -> bool:

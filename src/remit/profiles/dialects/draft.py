@@ -101,8 +101,11 @@ class Draft:
         if any(tool in EDITS for tool in held):
             self.turn_on("confirm_writes", at)
         if rest := [tool for tool in held if tool != SHELL and tool not in EDITS]:
-            rules = self._list("rules")
-            rules.append({"ask": rest})
+            self._add_rule({"ask": rest}, at)
+
+    def _add_rule(self, rule: dict[str, list[str]], at: At) -> None:
+        if rule not in (rules := self._list("rules")):
+            rules.append(rule)
             self._locations[f"rules/{len(rules)}"] = self.locate(at)
 
     def ask_about_commands(self, at: At, *, unless: Iterable[str] = ()) -> None:
@@ -126,9 +129,12 @@ class Draft:
                 raise ConfigError(f"{self.where(key)}: `{key}` must be a whole number above 0.")
             self.fields["max_turns"] = min(int(turns), self.fields.get("max_turns", int(turns)))
 
-    def limit_tokens(self, key: str) -> None:
-        self.fields["max_tokens"] = self.values[key]
-        self._locations["max_tokens"] = self.locate(key)
+    def limit_tokens(self, tokens: Any, at: str) -> None:
+        if type(tokens) is not int or tokens < 1:
+            raise ConfigError(f"{self.where(at)}: `{at}` needs a whole number of tokens above 0.")
+        if tokens <= self.fields.get("max_tokens", tokens):
+            self.fields["max_tokens"] = tokens
+            self._locations["max_tokens"] = self.locate(at)
 
     def limit_subagents(self, rules: Iterable[tuple[str, bool, At]]) -> None:
         """Each rule is a pattern, and whether those agents may be started. The last match wins."""
@@ -142,6 +148,10 @@ class Draft:
         listed[:] = [*(tool for tool in listed if not tool.startswith("mcp::")), *kept]
         for tool in kept:
             self._locations.setdefault(f"tools/{tool}", self.locate(at))
+
+    def ask_about_mcp_tools(self, at: At, *, unless: list[str]) -> None:
+        if self.has("mcp::*"):
+            self._add_rule({"ask": ["mcp::*"]} | ({"exempt": unless} if unless else {}), at)
 
     def limit_servers(self, tools_by_server: dict[str, Any], at: At) -> None:
         """Hold each MCP server that a file configures to its list of tools, if it has one."""

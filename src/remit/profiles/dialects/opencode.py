@@ -128,11 +128,17 @@ def _in_order(switches: list[Permission], written: list[Permission]) -> list[Per
 
 
 def _limit_servers(draft: Draft, permissions: list[Permission]) -> None:
-    """After a rule that denies everything, only the MCP tools that later rules allow are left."""
+    """A rule that denies or asks about everything spares the MCP tools that later rules allow."""
     defaults = [number for number, each in enumerate(permissions) if each.tool == "*"]
     if not defaults or permissions[defaults[-1]][1:3] == ("*", "allow"):
         return
     built_in = ("*", *OPENCODE, *OPENCODE_EDITS)
     later = permissions[defaults[-1] :]
     allowed = [each.tool for each in later if each.action == "allow" and each.tool not in built_in]
-    draft.keep_mcp_tools([f"mcp::{tool.replace('_', '::', 1)}" for tool in allowed], later[0].at)
+    spared = [f"mcp::{tool.replace('_', '::', 1)}" for tool in allowed]
+    if later[0][1:3] == ("*", "ask"):
+        draft.ask_about_mcp_tools(
+            later[0].at, unless=[each for each in spared if each.count("::") == 2]
+        )
+    else:
+        draft.keep_mcp_tools(spared, later[0].at)

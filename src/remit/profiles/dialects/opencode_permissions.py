@@ -108,7 +108,7 @@ def restrict(draft: Draft, permissions: list[Permission]) -> None:
         if each.tool != "*" and not any(wildcard(p.tool, each.tool) for p in later):
             # An MCP tool is `<server>_<tool>`, and any underscore could be the one between them.
             other = translate(each.tool, OPENCODE) or [f"mcp::{each.tool.replace('_', '*')}"]
-            draft.deny(other, each.at)
+            (draft.ask if each.action == "ask" else draft.deny)(other, each.at)
 
 
 def _restrict_tool(
