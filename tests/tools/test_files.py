@@ -132,6 +132,14 @@ async def test_list_glob_and_search_pages_lose_nothing(g, workspace):
     assert "lower offset" in await ok(g, "file_search", pattern="hit", offset=520)
 
 
+async def test_search_takes_a_bare_cr_for_a_line_end_where_read_does(g, workspace):
+    write(workspace, {"mac": b"one\rtwo\rthree\r", "log": b"t 1%\rt 2%\n"})
+    found = await g.invoke("file_search", {"pattern": "^t"})
+    assert found.text == "log:1:t 1%\rt 2%\nmac:2:two\nmac:3:three"
+    assert found.details["matches"] == 3
+    assert await ok(g, "file_search", pattern="^t", path="mac", offset=1) == "mac:3:three"
+
+
 async def test_search_options(g, workspace):
     write(workspace, {"a.py": "x\nAlpha\ny\nalpha\nz\n", "b.md": b"alpha\r\n", "c": b"alpha\0"})
     assert await ok(g, "file_search", pattern="^alpha$") == "a.py:4:alpha\nb.md:1:alpha"

@@ -224,6 +224,10 @@ def anchored(header, *lines):
         ("f() {\n  a;\n}\ng() {\n  b;\n}\n", "@@ f() {", "  b;"),
         ("[dev]\nport = 2\n[live]\nport = 1\n", "@@ [dev]", "port = 1"),
         ("dev:\n- a\nlive:\n- b\n", "@@ dev:", "- b"),
+        ("[dev] # mine\nport = 2\n[live]\nport = 1\n", "@@ [dev]", "port = 1"),
+        ("@get('/a')\n@b\ndef a():\n  x\n\n@get('/b')\ndef b():\n  y\n", "@@ @get('/a')", "  y"),
+        ("def save(): pass\n\ndef load():\n  y\n", "@@ def save", "  y"),
+        ("int f() { return 1; }\nint g() {\n  y;\n}\n", "@@ int f()", "  y;"),
     ],
 )
 def test_a_hunk_never_lands_outside_its_anchor(before, header, line):
@@ -250,11 +254,19 @@ def test_nested_anchors_pick_one_of_two_like_methods():
         ("int f()\n{\n  a;\n}\n", "@@ int f()", ["-  a;"], "int f()\n{\n}\n"),
         ("@a\ndef f():\n  b\n", "@@ def f():", ["-@a", " def f():"], "def f():\n  b\n"),
         ("f:\n  a\n\ng:\n", "@@ f:", ["+  b", " ", " g:"], "f:\n  a\n  b\n\ng:\n"),
+        ("@a(\n  1\n)\n@b\ndef f():\n  c\n", "@@ @a(", ["-  c"], "@a(\n  1\n)\n@b\ndef f():\n"),
+        ("int f()\n{\nout:\n  a;\n}\n", "@@ int f()", ["-  a;"], "int f()\n{\nout:\n}\n"),
         ("a\nimport b\nc\na\n", "@@ import b", ["-a"], "a\nimport b\nc\n"),
     ],
 )
 def test_an_anchor_covers_its_whole_block(before, header, lines, after):
     assert patched(before, anchored(header, *lines)) == after
+
+
+def test_a_long_string_does_not_end_a_python_block():
+    before = 'def a():\n  q = \'"""\'\n  s = """\nSELECT\n"""\n  x\ndef b():\n  x\n'
+    (file,) = parse_patch(anchored("@@ def a():", "-  x", "+  y"))
+    assert apply_hunks(TextFile("a.py", before), file.hunks) == before.replace("x", "y", 1)
 
 
 def test_a_markdown_heading_anchors_its_section_with_the_code_in_it():

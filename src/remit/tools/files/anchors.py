@@ -8,6 +8,16 @@ from remit.core.errors import ToolError
 # Lines that belong to a block although they are indented no more than its first line.
 _CONTINUATION = re.compile(r"[)\]{}]|(end|fi|done|esac|where)\b|(public|protected|private):")
 _COMMENT = ("#", "//", "/*", "*")
+# A definition is a block even if its one line is all of it.
+_DEFINITION = re.compile(
+    r"(\w+ ){0,3}(def|class|fn|func|fun|function|struct|enum|interface) |[^;={]*\)[^;={)]*\{.*\};?$"
+)
+# Decorators, annotations and attributes belong to the definition below them.
+_DECORATOR = re.compile(r"\s*(@[\w.]+(\(|$)|#\[)")
+_SECTION = re.compile(r"\[.+\](\s*[#;].*)?")
+_LABEL = re.compile(r"(\w+|case .*):")
+# Not one that stands between other quotes.
+_TRIPLE_QUOTE = re.compile("(?<!')\"{3}|\"{3}(?!')|(?<!\")'{3}|'{3}(?!\")")
 _MARKDOWN = (".md", ".markdown", ".mdx")
 
 
@@ -73,23 +83,38 @@ def _scope(name: str, lines: list[str], at: int) -> Scope:
     rest = range(at + 1, len(lines))
     if name.lower().endswith(_MARKDOWN) and (marks := re.match("#+", lines[at])):
         return Scope(at, _section_end(lines, rest, level=marks.end()))
-    if re.fullmatch(r"\[.+\]", lines[at]):
+    if _SECTION.fullmatch(lines[at]):
         return Scope(at, next((n for n in rest if lines[n].startswith("[")), len(lines)))
+    end = _block_end(name, lines, at)
+    if _DECORATOR.match(lines[at]):
+        last = at
+        while end < len(lines) and (not lines[last] or _DECORATOR.match(lines[last])):
+            last, end = end, _block_end(name, lines, end) if lines[end] else end + 1
+    if end > at + 1 or _DEFINITION.match(lines[at].lstrip()[:500]):
+        return Scope(at, end)
+    indent = _indent(lines[at])
+    # A plain line's scope is the rest of the block that it stands in.
+    outdented = (n for n in rest if lines[n] and _indent(lines[n]) < indent)
+    return Scope(at, next(outdented, len(lines)) if indent else len(lines), is_block=False)
+
+
+def _block_end(name: str, lines: list[str], at: int) -> int:
     indent, end = _indent(lines[at]), at + 1
-    for n in rest:
+    in_braces, in_string = lines[at].endswith("{"), False
+    for n in range(at + 1, len(lines)):
         text = lines[n].lstrip()
         # A YAML list may be indented no more than its key.
         is_item = text.startswith("- ") and lines[at].endswith(":")
         goes_on = _indent(lines[n]) == indent and (is_item or _CONTINUATION.match(text))
-        if goes_on or _indent(lines[n]) > indent:
+        is_label = in_braces and _LABEL.fullmatch(text)
+        if goes_on or is_label or in_string or _indent(lines[n]) > indent:
             end = n + 1
+            in_braces = text.endswith("{") if goes_on else in_braces
+            if name.endswith(".py"):
+                in_string ^= len(_TRIPLE_QUOTE.findall(text)) % 2 == 1
         elif text and not text.startswith(_COMMENT):
             break
-    if end > at + 1:
-        return Scope(at, end)
-    # A plain line's scope is the rest of the block that it stands in.
-    outdented = (n for n in rest if lines[n] and _indent(lines[n]) < indent)
-    return Scope(at, next(outdented, len(lines)) if indent else len(lines), is_block=False)
+    return end
 
 
 def _section_end(lines: list[str], rest: range, level: int) -> int:
