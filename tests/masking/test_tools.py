@@ -142,3 +142,11 @@ async def test_an_isolated_child_gets_the_copy_and_its_patch_has_no_value(env):
     seen = repr(model.requests[-1].results) + repr(model.requests[-2].results) + result.patch
     assert "PASSWORD=remit-secret-" in result.patch and KEY not in seen and "tiger" not in seen
     assert env.read_text() == ENV
+
+
+async def test_the_knowledge_tools_see_the_copy(tools, env, home):
+    write(home / ".config/remit/config.toml", f'knowledge = ["{env.parent}"]')
+    write(env.with_name("secrets.yml"), "user: ada\npassword: tiger\n")
+    call = await tools()
+    assert "ada\npassword: remit-secret-" in (await call("kb_read", path="secrets.yml")).text
+    assert "tiger" not in (await call("kb_search", query="tiger password")).text

@@ -118,6 +118,9 @@ def outside_git(context: CallContext, real: Path) -> Path:
 
 def open_readable(context: CallContext, path: str | Path) -> BinaryIO:
     """Open a regular file that the grant lets the agent read, or its copy if it holds secrets."""
+    if not hasattr(context, "session"):
+        # Skills are listed before there is a session, from `SKILL.md` and ignore files alone.
+        return open_unmasked(context, path)
     real, secrets = context.readable(path), context.session.secrets
     with ExitStack() as stack:
         file = stack.enter_context(open_unmasked(context, real))

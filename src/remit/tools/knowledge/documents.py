@@ -9,6 +9,7 @@ from remit.core.errors import ConfigError, Refusal, ToolError, did_you_mean
 from remit.core.settings import Settings
 from remit.core.tool import Tool, ToolResult, tool
 from remit.core.words import excerpt, query_terms
+from remit.masking.names import may_hold_secrets
 from remit.tools.knowledge.folders import FolderList, ReadableFolder, absolute
 from remit.tools.rows import NOT_UTF8
 from remit.tools.web.paging import part, part_size
@@ -73,6 +74,8 @@ def _search(
         prefix + name: Document(source, name, file)
         for prefix, source in by_prefix.items()
         for name, file in source.files()
+        # Profiles share the index, and one of them may reveal such a file.
+        if not may_hold_secrets(name)
     }
     # The index holds the documents' text, so it lives in the folder that agents cannot read.
     home = context.settings.folders.data / "knowledge"

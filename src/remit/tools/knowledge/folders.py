@@ -8,7 +8,7 @@ import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from remit.context.session import CallContext
+from remit.context.session import CallContext, current_call
 from remit.core.errors import ToolError, did_you_mean
 from remit.core.tool import needs_extra
 from remit.policy.grant import Grant
@@ -31,6 +31,8 @@ class _Reader(CallContext):
 
     def __init__(self, grant: Grant) -> None:
         self._grant = grant
+        if call := current_call.get():
+            self.session = call.session
 
     @property
     def grant(self) -> Grant:
