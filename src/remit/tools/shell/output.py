@@ -11,7 +11,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from remit.core.truncate import truncate
+from remit.context.session import SessionView
+from remit.core.errors import RemitError
+from remit.core.truncate import DEFAULT_HINT, truncate
 from remit.masking.masker import Masker
 from remit.tools.programs import MAX_BYTES
 
@@ -23,24 +25,24 @@ _READ_BYTES = 1 << 20
 class KeptOutput:
     """The latest outputs that were too long for their results."""
 
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
+    def __init__(self, session: SessionView) -> None:
+        self._session = session
         self._files: deque[Path] = deque()
 
-    def cut(self, text: str, limit: int) -> str:
+    def cut(self, text: str, limit: int, hint: str = DEFAULT_HINT) -> str:
         if len(text) <= limit:
             return text
-        path = _new_path(self._folder, "output")
         try:
+            path = _new_path(self._session.sandbox.scratch, "output")
             with open(path, "xb") as file:
                 file.write(text.encode(errors="replace"))
-        except OSError:
-            return truncate(text, limit)
+        except OSError, RemitError:
+            return truncate(text, limit, hint)
         self._files.append(path)
         if len(self._files) > MAX_KEPT:
             with suppress(OSError):
                 self._files.popleft().unlink()
-        return truncate(text, limit, f"It is kept in {path}: page or search that file.")
+        return truncate(text, limit, f"It is kept in {path}: page or search it by command.")
 
 
 class CommandPipe:

@@ -61,7 +61,8 @@ class PersistentProcess(ABC):
         # The program was ended in a call that was cancelled, so the model has not been told.
         self._lost = False
         # First, so that the sandbox closes after this does.
-        self._kept = KeptOutput(session.sandbox.scratch)
+        _ = session.sandbox
+        self._kept = KeptOutput(session)
 
     async def __aenter__(self) -> Self:
         return self
