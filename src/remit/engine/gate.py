@@ -49,6 +49,8 @@ class Gate:
         self.plugins = plugins
         # Awaited when a call is about to run, which any of them can refuse.
         self.before_run: list[Callable[[], Awaitable[None]]] = []
+        # Shortens a long result, given a limit and a hint. A session with a shell keeps the whole.
+        self.cut: Callable[[str, int, str], str] = truncate
         self._used = used
         self._decider = Decider(session.grant)
         self._make_observers = make_observers
@@ -255,7 +257,7 @@ class Gate:
         result.details = masker.data(result.details)
         if len(text := result.text) > limit:
             images = (part for part in result.content if not isinstance(part, Text))
-            short = truncate(text, limit, tool.more) if tool else truncate(text, limit)
+            short = self.cut(text, limit, tool.more) if tool else truncate(text, limit)
             result.content = (Text(short), *images)
         return result
 
