@@ -52,9 +52,19 @@ async def test_an_image_gets_its_real_type(form, label):
     assert call_result(result, "2025-11-25")["content"][0]["mimeType"] == "image/png"
 
 
+@pytest.mark.parametrize("data", ["", "AAAA"])
+async def test_data_that_is_no_image_is_not_sent_to_the_model_as_one(data):
+    sent = {"content": [{"type": "image", "data": data, "mimeType": "image/png"}]}
+    result = await ServerResult.read(sent)
+    assert result.text == "[An image that cannot be read]"
+    assert call_result(result, "2025-11-25")["content"] == sent["content"]
+
+
 async def test_an_image_is_shrunk_to_a_size_that_providers_take():
     tall = await ServerResult.read(picture(PIL.Image.new("L", (1400, 9000)), "PNG", "image/png"))
     assert PIL.Image.open(io.BytesIO(tall.content[0].data)).size == (311, 2000)
+    thin = await ServerResult.read(picture(PIL.Image.new("L", (9000, 1)), "PNG", "image/png"))
+    assert PIL.Image.open(io.BytesIO(thin.content[0].data)).size == (2000, 1)
     noise = PIL.Image.frombytes("RGB", (1200, 1200), random.Random(1).randbytes(3 * 1200 * 1200))
     heavy = await ServerResult.read(picture(noise, "BMP", "image/png"))
     assert len(heavy.content[0].data) <= MAX_BYTES

@@ -231,11 +231,11 @@ async def test_each_kind_of_answer_becomes_a_result(session, configure):
         async def answer(**result):
             return await gate.invoke("toy_answer", {"result": result})
 
-        image = {"type": "image", "data": "aGk=", "mimeType": "image/png"}
+        image = {"type": "image", "data": "iVBORw==", "mimeType": "image/png"}
         note = {"type": "resource", "resource": {"uri": "note://1", "text": "words"}}
         audio = {"type": "audio", "data": "aGk=", "mimeType": "audio/wav"}
         mixed = await answer(content=[image, note, audio])
-        assert mixed.content[0] == Image(b"hi", "image/png")
+        assert mixed.content[0] == Image(b"\x89PNG", "image/png")
         assert mixed.text == "[note://1]\nwords\n[audio: audio/wav data, not shown]"
         data = await answer(content=[], structuredContent={"a": None})
         assert (data.text, data.details) == ('{"a":null}', {"a": None})

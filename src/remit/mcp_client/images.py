@@ -25,7 +25,10 @@ def fit_image(data: bytes) -> Image | None:
             return Image(data, f"image/{subtype}")
         upright = ImageOps.exif_transpose(picture)
         smaller = upright.convert("RGBA" if picture.has_transparency_data else "RGB")
-        smaller.thumbnail((MAX_SIDE, MAX_SIDE))
+        # Pillow's `thumbnail` can round a very thin image's short side to nothing.
+        scale = min(MAX_SIDE / max(smaller.size), 1)
+        width, height = (max(round(side * scale), 1) for side in smaller.size)
+        smaller = smaller.resize((width, height), reducing_gap=2)
     except OSError, ValueError, SyntaxError, PIL.Image.DecompressionBombError:
         return None
     if subtype != "jpeg":

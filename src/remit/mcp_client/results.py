@@ -108,7 +108,10 @@ def _part(block: Json) -> Content:
         return Text(f"[Link to {block['name']}: {block['uri']}] {block.get('description', '')}")
     if media_type in ("image/png", "image/jpeg", "image/gif", "image/webp"):
         try:
-            return Image(base64.b64decode(inner.get("data") or inner.get("blob", "")), media_type)
+            data = base64.b64decode(inner.get("data") or inner.get("blob", ""))
         except ValueError:
             return Text("[An image that is not valid base64]")
+        # A provider would refuse the whole request.
+        is_image = data.startswith((b"\x89PNG", b"\xff\xd8", b"GIF8", b"RIFF"))
+        return Image(data, media_type) if is_image else Text("[An image that cannot be read]")
     return Text(f"[{inner.get('uri', block['type'])}: {media_type} data, not shown]")
