@@ -16,9 +16,16 @@ def answer(provider):
     return json.dumps(whole).encode(), [event(data) for data in events]
 
 
-async def test_null_events_are_skipped(serve, provider):
-    stream = [piece for each in answer(provider)[1] for piece in (each, b"data: null\n\n")]
+@pytest.mark.parametrize("filler", [b"data: null\n\n", b"event: ping\r\ndata: 12:00:01\r\n\r\n"])
+async def test_null_events_and_pings_are_skipped(serve, provider, filler):
+    stream = [piece for each in answer(provider)[1] for piece in (each, filler)]
     assert (await ask(serve(provider, [Raw(stream)])[1])).text == ANSWER
+
+
+async def test_token_counts_may_be_written_as_floats_or_text(serve):
+    usage = {"prompt_tokens": 3.0, "completion_tokens": "2"}
+    body = {"choices": [{"message": {"content": ANSWER}}], "usage": usage}
+    assert (await ask(serve("openai-chat", [Raw(body)])[1])).usage.total == 5
 
 
 @pytest.mark.parametrize("label", ["application/json", "text/event-stream", "text/plain"])

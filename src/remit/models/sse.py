@@ -10,6 +10,7 @@ class EventSplitter:
     def __init__(self) -> None:
         self._unfinished: list[bytes] = []
         self._data: list[bytes] = []
+        self._is_ping = False
         self._held = 0
 
     def feed(self, chunk: bytes) -> list[bytes]:
@@ -26,10 +27,14 @@ class EventSplitter:
         for line in lines:
             if line.startswith(b"data:"):
                 data.append(line[5:])
-            elif data and (not line or line == b"\r"):
-                if event := b"\n".join(data).strip():
+            elif not line or line == b"\r":
+                if (event := b"\n".join(data).strip()) and not self._is_ping:
                     events.append(event)
                 data.clear()
+                self._is_ping = False
+            elif line.startswith(b"event:"):
+                # Its data need not be JSON: sse-starlette's has been the time.
+                self._is_ping = line[6:].strip() in (b"ping", b"keepalive", b"heartbeat")
         if events:
             self._held = 0
         return events

@@ -75,7 +75,8 @@ class _Call(Struct):
     extra: Json | None = None
 
 
-_decode = msgspec.json.Decoder(_Chunk).decode
+# Not strictly, since some servers write a count as 3.0 or "3".
+_decode = msgspec.json.Decoder(_Chunk, strict=False).decode
 
 
 class CompletionsReader(Reader):
