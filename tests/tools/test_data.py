@@ -432,3 +432,8 @@ async def test_untouched_cells_of_a_changed_csv_row_keep_their_quotes(run, works
     await run("json_transform", path="a.csv", query='map(.new = "x,y")', save_to="a.csv")
     expected = '"id","say",n,"zip",new\n"1","a ""b""",1,"007","x,y"\n'
     assert (workspace / "a.csv").read_text() == expected
+
+
+async def test_the_cell_that_makes_a_column_text_is_named(fails, workspace):
+    (workspace / "a.csv").write_text("id,n\n1,9\n2,#REF!\n3,100\n")
+    assert 'holds "#REF!"' in await fails("json_query", path="a.csv", query="max_by(.n)")

@@ -19,7 +19,8 @@ _THOUSANDS = re.compile(r"-?[1-9]\d{0,2}(\.\d{3})?|0")
 _DEFINITIONS = r"""
 .[1] as $_amounts | .[0] |
 def _is_amount: type == "string" and $_amounts[.];
-def _refuse: error("\(tojson) is text, because its column does not hold plain numbers alone. "
+def _refuse: error("\(tojson) is text, because its column holds \($_amounts[.] | tojson), "
+  + "which is not a plain number. "
   + "Clean such cells and use tonumber (strptime for dates), or use explode to order them as text");
 def _checked: if type == "array" then map(_checked) elif _is_amount then _refuse end;
 def _comparable($a; $b):
@@ -52,13 +53,16 @@ def min_by(f): _min_by(f); def min: _min_by(.);
 def for_jq(table: Table) -> tuple[str, bytes]:
     """Return what goes before a jq program, and the JSON that it then takes as its input."""
     columns: list[Any] = list(zip(*table.rows, strict=False))
-    amounts: dict[str, bool] = {}
+    # For each such text, a cell that keeps its column from being numbers.
+    amounts: dict[str, str] = {}
     for index, cells in enumerate(columns):
         if _holds_numbers(filled := set(cells) - {""}, table.delimiter):
             columns[index] = [Raw(cell) if cell else None for cell in cells]
         # Codes of one length, such as 007 and 120, are in order as text.
         elif not ("".join(filled).isdecimal() and len(set(map(len, filled))) == 1):
-            amounts |= dict.fromkeys(filter(_AMOUNT.fullmatch, filled), True)
+            odd = next((cell for cell in cells if cell and not NUMBER.fullmatch(cell)), None)
+            odd = odd or next((cell for cell in cells if "." in cell), "")
+            amounts |= dict.fromkeys(filter(_AMOUNT.fullmatch, filled), odd[:100])
     rows = (encode(dict(zip(table.names, row))) for row in zip(*columns))  # noqa: B905
     return _DEFINITIONS, b"[[%b],%b]" % (b",".join(rows), encode(amounts))
 
