@@ -11,7 +11,7 @@ from contextlib import closing
 import pytest
 
 from remit import Agent, App, Profile, tool
-from remit.audit.masking import MAX_TEXT, keepable, mask_values
+from remit.audit.masking import MAX_TEXT, keepable, mask_variables
 from remit.core.audit import CUT
 from remit.core.errors import Refusal
 from remit.testing import ScriptedModel, call
@@ -169,6 +169,14 @@ async def test_secrets_are_in_no_file_of_the_store(workspace, home, monkeypatch)
         "-----BEGIN RSA PRIVATE KEY-----\ndummy0Value\n-----END RSA PRIVATE KEY-----",
         "x" * (MAX_TEXT - 25) + " https://a:dummy0Value" + "y" * 50 + "@example.com",
         {"headers": {"X-Api-Key": "dummy0Value"}, "password": "dummy0Value"},
+        {"credentials": {"user": "ann", "phrase": "dummy0Value"}},
+        {"headers": {"Authorization": ["dummy0Value"]}},
+        {"env": [{"name": "DB_PASSWORD", "value": "dummy0Value"}]},
+        {"selector": "input[type=password]", "text": "dummy0Value"},
+        {"argv": ["deploy", "--password", "dummy0Value"]},
+        "curl -H 'Cookie: a=1; session=dummy0Value' https://example.com",
+        "-----BEGIN RSA PRIVATE KEY-----\nProc-Type: 4,ENCRYPTED\n\ndummy0Value\n-----END",
+        "-----BEGIN PGP PRIVATE KEY BLOCK-----\n\ndummy0Value\n-----END",
     ],
 )
 def test_secrets_are_masked_by_their_shape(text):
@@ -187,11 +195,33 @@ def test_ordinary_arguments_are_kept():
     assert keepable(given, str) == given
 
 
+def test_a_header_does_not_hide_the_next_command():
+    line = "echo cookie: a; rm -r src && echo authorization: b | sh"
+    assert keepable(line, str) == "echo cookie: ***; rm -r src && echo authorization: ***| sh"
+
+
+def test_only_variables_that_hold_secrets_are_masked(monkeypatch):
+    monkeypatch.setenv("GIT_AUTHOR_NAME", "ann-lee2")
+    monkeypatch.setenv("KEYMAP", "dvorak")
+    monkeypatch.setenv("PGPASSWORD", "dummy-value-1")
+    monkeypatch.setenv("SECRET_KEY_BASE", "dummy-value-2")
+    text = "/home/ann-lee2/dvorak.py dummy-value-1 dummy-value-2"
+    assert mask_variables()(text) == "/home/ann-lee2/dvorak.py *** ***"
+
+
+async def test_text_that_is_not_unicode_does_not_stop_the_record(workspace):
+    async with App().open(Profile("p", tools=["read"])) as session:
+        odd = "\udcff\ud800\0"
+        await session.gate.invoke(odd, {odd: [odd, float("nan"), b"\xff"]}, odd)
+        assert not (await session.gate.invoke("file_list", {})).is_error
+        assert (await session.services.store.audit.verify()).records == 2
+
+
 def test_large_values_are_cut_and_short_ones_stay():
     endless = []
     endless.append(endless)
     given = {str(n): "x" * 100_000 for n in range(20)} | {"path": "a.txt", "list": endless}
-    kept = keepable(given, mask_values(["x" * 7 + "y"]))
+    kept = keepable(given, str)
     assert kept["0"] == "x" * MAX_TEXT + CUT
     assert kept["path"] == "a.txt"
     assert len(json.dumps(kept)) < 40_000

@@ -8,7 +8,7 @@ from functools import cached_property
 from itertools import batched
 from typing import Any, Protocol
 
-from remit.audit.masking import keepable, mask_values
+from remit.audit.masking import keepable, mask_variables
 from remit.context.session import SessionView
 from remit.core.audit import AuditLog, AuditRecord, Kind, Verdict
 from remit.core.errors import Refusal, RemitError
@@ -24,7 +24,6 @@ from remit.core.events import (
     ToolStarted,
 )
 from remit.policy.limits import BUILT_IN
-from remit.tools.ops.redact import secret_values
 
 _PATHS_A_RECORD = 50
 # A model chooses call ids and may repeat one, but one task sees a call from start to end.
@@ -56,8 +55,8 @@ class Recorder:
 
     @cached_property
     def _mask_known(self) -> Callable[[str], str]:
-        masker, mask_variables = self._session.secrets.masker, mask_values(secret_values())
-        return lambda text: masker.text(mask_variables(text))
+        masker, mask = self._session.secrets.masker, mask_variables()
+        return lambda text: masker.text(mask(text))
 
     def _keepable(self, value: Any) -> Any:
         """Every value that a model or a program chose passes here on its way to the record."""

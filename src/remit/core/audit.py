@@ -12,6 +12,8 @@ Kind = Literal["call", "refusal", "approval", "connection", "files", "deletion",
 Verdict = Literal["allowed", "approved", "refused"]
 # Stands where a large value was cut.
 CUT = "…[cut]"
+# Stands for a secret.
+MASK = "***"
 _PAGE = 2000
 
 

@@ -8,10 +8,11 @@ from typing import Any
 
 from msgspec import Struct
 
-from remit.core.audit import CUT, AuditFilter, AuditLog, AuditRecord, every_record
+from remit.core.audit import CUT, MASK, AuditFilter, AuditLog, AuditRecord, every_record
 from remit.core.errors import Refusal, ToolError
 from remit.core.events import Outcome
 from remit.core.tool import to_json
+from remit.masking.masker import PREFIX
 from remit.policy.decisions import Decider, Decision, decide_tool
 from remit.profiles.resolved import Resolved
 
@@ -92,7 +93,7 @@ async def replay(log: AuditLog, wanted: AuditFilter, old: Resolved, new: Resolve
                 first = Difference(
                     *(record.number, record.session_id, 0, tool, arguments),
                     *(before.outcome, after.outcome, why.reason, why.rule, why.source),
-                    exact=CUT.encode() not in text and b"***" not in text,
+                    exact=not any(mark in text for mark in (CUT.encode(), MASK.encode(), PREFIX)),
                 )
                 found.setdefault((tool, text, before.outcome, after.outcome), first).times += 1
         if record.kind == "call" and record.decision != "refused":
