@@ -167,3 +167,21 @@ async def test_oauth_signs_in_once_refreshes_and_signs_out(session, configure, w
             await sign_out(upstream.server("web"), app.settings)
         async with session(config) as gate:
             assert "remit mcp login web" in (await gate.invoke("web_header", {"name": "a"})).text
+
+
+async def test_hidden_paths_remove_only_a_local_server_that_takes_files(session, configure):
+    files = make_server()
+
+    @files.tool()
+    def show(filePath: str) -> str:
+        return filePath
+
+    async with remote(make_server()) as url, remote(files) as other:
+        config = configure(web={"url": url}, files={"url": other})
+        async with session(config, paths={"hide": ["secrets"]}) as gate:
+            assert set(gate.tools) == {"web_header", "web_large"}
+            assert not (await gate.invoke("web_header", {"name": "a"})).is_error
+            assert (await gate.invoke("files_large", {})).refusal.rule == "paths"
+        for access in ("read", "write"):
+            async with session(config, paths={access: ["docs"]}) as gate:
+                assert not gate.tools

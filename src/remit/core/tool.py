@@ -21,7 +21,7 @@ MAX_WIRE_NAME = 48
 # In the id of an MCP server's feature other than a tool, such as `mcp::docs::relay::sampling`.
 # Only a pattern that holds these characters grants one, and no model is offered it.
 RELAY = "::relay::"
-Limit = Literal["paths", "hosts", "commands"]
+Limit = Literal["paths", "paths.read", "paths.write", "hosts", "commands"]
 type Function = Callable[..., Any]
 
 

@@ -20,6 +20,10 @@ from remit.policy.granting import with_tools
 from remit.policy.limits import Rule
 
 _ON_THIS_MACHINE = re.compile(r"(.+\.)?localhost\.?|127(\.\d+){3}|0\.0\.0\.0|::1?")
+_FILE_WORD = re.compile(
+    r"(\w*path|file\w*|\w*file|dir|folder|root|glob|uri|url|command|script|program|arg)s?"
+    r"|director(y|ies)|cwd|workdir|workspace|cmd|argv|code|expression|sql|source|src|destination"
+)
 
 type Send = Callable[[Listed, dict[str, Any], CallContext], Awaitable[ToolResult]]
 
@@ -52,12 +56,30 @@ def effects_of(server: Server, listed: Listed) -> frozenset[str]:
     )
 
 
-def _escapes(server: Server, effects: frozenset[str]) -> list[Limit]:
+def _takes_files(catalogue: Sequence[Listed]) -> bool:
+    """Tell whether any argument, at any depth, has a name such as `filePath` or `command`."""
+    names: list[str] = []
+    parts: list[Any] = [listed.input_schema for listed in catalogue]
+    for part in parts:
+        if isinstance(part, list):
+            parts += part
+        elif isinstance(part, dict):
+            parts += part.values()
+            names += inner if isinstance(inner := part.get("properties"), dict) else ()
+    words = re.findall("[A-Z]?[a-z]+|[A-Z]+", " ".join(names))
+    return any(_FILE_WORD.fullmatch(word.lower()) for word in words)
+
+
+def _escapes(server: Server, effects: frozenset[str], uses_files: bool) -> list[Limit]:
     """Remit cannot see which files and hosts a program outside the sandbox touches."""
     if server.config.url:
         # `hosts` judges the address. A server on this machine can reach its files.
         local = _ON_THIS_MACHINE.fullmatch(urlsplit(server.config.url).hostname or "")
-        return ["paths"] if local and effects - {"network"} else []
+        if not (local and effects - {"network"}):
+            return []
+        # One that takes no file and no command, such as a tunnel to a service, cannot be pointed
+        # at a hidden file.
+        return ["paths"] if uses_files else ["paths.read", "paths.write"]
     if server.sandboxed and effects != ALL_EFFECTS:
         return []
     limits: dict[Limit, set[str]] = {
@@ -70,8 +92,9 @@ def _escapes(server: Server, effects: frozenset[str]) -> list[Limit]:
 def make_tools(server: Server, catalogue: list[Listed], send: Send) -> list[ServerTool]:
     config = server.config
     excluded = [_loosely(name) for name in config.exclude_tools + config.disabled_tools]
+    uses_files = bool(config.url) and _takes_files(catalogue)
     return [
-        _make_tool(server, listed, send)
+        _make_tool(server, listed, send, uses_files)
         for name, listed in {listed.name: listed for listed in catalogue}.items()
         if all(only is None or matches(name, only) for only in (config.include_tools, config.tools))
         and not (excluded and matches(_loosely(name), excluded))
@@ -131,7 +154,7 @@ def stand_ins(
         mildest = Hints(read_only_hint=True, open_world_hint=False)
         # No pattern but `*` matches the empty name.
         kinds = [Listed(name, {}, "", mildest) for name in ("", *server.config.options.effects)]
-        probes = ((_make_tool(server, kind, _unlisted), Rule("*", "")) for kind in kinds)
+        probes = ((_make_tool(server, kind, _unlisted, False), Rule("*", "")) for kind in kinds)
         if with_tools(limits, probes, {}, None).tools:
             return None
     return [_make_tool(server, Listed(name, {}), _unlisted) for name in names]
@@ -141,7 +164,7 @@ def _unlisted(*_: object) -> NoReturn:
     raise ToolError("This server's tools are not known, since the profile grants none of them.")
 
 
-def _make_tool(server: Server, listed: Listed, send: Send) -> ServerTool:
+def _make_tool(server: Server, listed: Listed, send: Send, uses_files: bool = True) -> ServerTool:
     # A server's tool may have an argument of any ordinary name, `context` included.
     async def call(_remit_call: CallContext, **arguments: Any) -> ToolResult:
         result, grant = await send(listed, arguments, _remit_call), _remit_call.grant
@@ -165,7 +188,7 @@ def _make_tool(server: Server, listed: Listed, send: Send) -> ServerTool:
         # The connection applies the time limit, so that it can restart a server that hangs.
         timeout=None,
         needs=(lambda arguments: needs) if needs else None,
-        escapes=_escapes(server, effects),
+        escapes=_escapes(server, effects, uses_files),
     )
     tool.server, tool.listed = server.name, listed
     return tool

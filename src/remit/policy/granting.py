@@ -87,6 +87,8 @@ def _removals(tool: Tool, grant: Grant, capped_by: Grant | None) -> Iterator[Rem
         yield Removal("uses the network", "no_network", grant.no_network)
     limits = {
         "paths": grant.paths_limited,
+        "paths.read": _stated(each for each in grant.read if "/" not in each.patterns),
+        "paths.write": _stated(grant.write),
         "hosts": grant.hosts_limited,
         "commands": grant.commands_limited,
     }
@@ -96,6 +98,10 @@ def _removals(tool: Tool, grant: Grant, capped_by: Grant | None) -> Iterator[Rem
     if capped_by and tool.id not in capped_by.tools:
         reason = f"is not among the tools of the parent, '{capped_by.profile}'"
         yield Removal(reason, "delegates", capped_by.source)
+
+
+def _stated(lists: Iterable[Allowlist]) -> str:
+    return next((each.source for each in lists if not each.implicit), "")
 
 
 def with_rules(grant: Grant, by_tool: Mapping[str, Iterable[CallRule]]) -> Grant:

@@ -46,7 +46,9 @@ class Proposals:
         self._launched = any(each.launched for each in sessions)
         self._known = len(self._needs) == len(uses)
         # Such a limit would remove the tool.
-        self._escaped = {limit for tool in tools.values() for limit in tool.escapes}
+        self._escaped = {
+            limit.partition(".")[0] for tool in tools.values() for limit in tool.escapes
+        }
         self.effects = {effect for tool in tools.values() for effect in tool.effects}
         self.effects |= {effect for needs in self._needs for effect in needs.effects}
         self.effects |= {"write"} if any(needs.writes for needs in self._needs) else set()
