@@ -23,6 +23,7 @@ from remit.policy.grant import Grant
 from remit.policy.granting import keep_delegates
 from remit.policy.limits import Limits, Rule
 from remit.profiles.library import Library
+from remit.profiles.machine_policy import audit_database
 from remit.profiles.plugins import load_extensions
 from remit.profiles.profile import Profile, ProfileFunction
 from remit.profiles.resolved import Resolved
@@ -90,7 +91,7 @@ class Project:
 
     @cached_property
     def store(self) -> Store:
-        return open_store(self.settings)
+        return open_store(self.settings, audit_database(self.policies))
 
     @property
     def mcp_servers(self) -> McpServers:

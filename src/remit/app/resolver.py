@@ -93,6 +93,7 @@ class Resolver:
             profile, catalogue.names, catalogue.load, workspace, above, host, also
         )
         warnings += found
+        warnings += [warning for each in self.policies for warning in each.warnings]
         for allowed in grant.pass_env:
             check_pass_env(allowed.patterns, allowed.source)
 

@@ -76,6 +76,7 @@ class Fields(Struct, frozen=True, kw_only=True):
     # 0 or false sends every tool, however many.
     tool_budget: Annotated[int, Meta(ge=0)] | Literal[False] | None = None
     pin: Patterns = ()
+    audit_database: str | None = None
 
 
 SECTIONS: dict[str, type[Struct]] = {"behavior": Behavior, "paths": Paths, "commands": Commands}
@@ -131,7 +132,7 @@ def parse_fields(written: Mapping[str, Any], origin: Origin) -> Fields:
         values["secrets"] = {name: _as_list(hosts, split=True) for name, hosts in secrets.items()}
     if isinstance(chosen := values.get("model_settings"), Mapping) and "fallback" in chosen:
         values["model_settings"] = {**chosen, "fallback": _as_list(chosen["fallback"], split=True)}
-    for key in values.keys() & {"max_tokens", "max_cost"}:
+    for key in values.keys() & {"max_tokens", "max_cost", "audit_database"}:
         if values[key] is None:
             raise ConfigError(f"{origin.where(key)}: `{key}` is blank.")
     try:
@@ -225,6 +226,13 @@ def _check_values(fields: Fields, origin: Origin) -> None:
         raise ConfigError(
             f"{origin.where('unconfined')}: `unconfined` runs commands outside the sandbox, so it "
             "cannot go with read_only or no_network."
+        )
+    if (address := fields.audit_database) is not None and (
+        not re.match(r"postgres(ql)?://", address) or re.search(r"//[^/]*:.*@|password=", address)
+    ):
+        raise ConfigError(
+            f"{origin.where('audit_database')}: `audit_database` is a postgresql:// address with "
+            "no password, since agents can read this file. Put the password in ~/.pgpass."
         )
     for name, hosts in (fields.secrets or {}).items():
         if (

@@ -31,6 +31,9 @@ _DEFAULTED = ("read", "write", *PERMISSIONS)
 
 def profile_limits(profile: Profile, workspace: str, warnings: list[str]) -> Limits:
     limits = _stated(profile, workspace)
+    if profile.audit_database:
+        where = profile.origin.where("audit_database")
+        warnings.append(f"{where}: `audit_database` counts only in a policy.")
     if untrusted := [each.source for each in profile.lineage() if not each.origin.trusted]:
         return meet(limits, _untrusted(limits, untrusted[0], warnings))
     return limits

@@ -60,6 +60,11 @@ def _read(path: Path, library: Library, below: tuple[Path, ...] = ()) -> Profile
     return profile.with_parents(parents)
 
 
+def audit_database(policies: list[Profile]) -> str | None:
+    """The first policy that names one decides, so `REMIT_POLICY` cannot move an installed one's."""
+    return next((each for policy in policies for each in policy.inherited("audit_database")), None)
+
+
 def policy_limits(policy: Profile, workspace: str) -> Limits:
     """A policy limits only what it mentions."""
     limits, where = profile_limits(policy, workspace, []), policy.origin.where

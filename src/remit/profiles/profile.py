@@ -134,6 +134,7 @@ class Profile:
         self.pass_env = fields.pass_env
         self.tool_budget = None if fields.tool_budget is None else int(fields.tool_budget)
         self.pin = fields.pin
+        self.audit_database = fields.audit_database
         self.extends = fields.extends
         self.warnings = tuple(warnings)
 

@@ -42,6 +42,7 @@ _MEANINGS = {
     "max_cost": "The most US dollars that a run and its subagents may use.",
     "tool_budget": "Tokens of tool definitions above which tool search is used. 0 sends all.",
     "pin": "Tools that tool search always sends.",
+    "audit_database": "In a policy, the PostgreSQL database that gets the audit record.",
 }
 
 

@@ -46,11 +46,12 @@ async def read_activity(store: Store, session_id: str) -> Activity:
     async for record in every_record(store.audit, None, AuditFilter(session_id=session_id)):
         if record.kind != "deletion":
             records.setdefault(record.session_id, []).append(record)
-    if session_id not in records and not await store.session(LOCAL_USER, session_id):
+    is_local = await store.session(LOCAL_USER, session_id)
+    if session_id not in records and not is_local:
         hint = did_you_mean(session_id, [each.id for each in await store.sessions(LOCAL_USER)])
         hint = hint or " See `remit sessions list` and `remit audit list`."
         raise ConfigError(f"There is no session '{session_id}'.{hint}")
-    user = records[session_id][0].user if session_id in records else LOCAL_USER
+    user = LOCAL_USER if is_local else records[session_id][0].user
     return await _read(store, user, session_id, records)
 
 

@@ -5,19 +5,28 @@ from pathlib import Path
 from remit.core.errors import ConfigError
 from remit.core.settings import Settings
 from remit.core.store import Store
+from remit.store.database import Database
 from remit.store.sql import SqlStore
 
 
-def open_store(settings: Settings) -> Store:
-    """Return the store that the settings name. It connects on first use."""
+def open_store(settings: Settings, audit_database: str | None = None) -> Store:
+    """Return the store that the settings name. It connects on first use.
+
+    `audit_database` is the address of another database for the audit record.
+    """
+    shared = _postgres(audit_database) if audit_database else None
     path = sqlite_path(settings)
     if path is None:
-        from remit.store.postgres import Postgres
-
-        return SqlStore(Postgres(settings.database or ""))
+        return SqlStore(_postgres(settings.database or ""), shared)
     from remit.store.sqlite import Sqlite
 
-    return SqlStore(Sqlite(path))
+    return SqlStore(Sqlite(path), shared)
+
+
+def _postgres(address: str) -> Database:
+    from remit.store.postgres import Postgres
+
+    return Postgres(address)
 
 
 def sqlite_path(settings: Settings) -> Path | None:

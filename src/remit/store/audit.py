@@ -1,5 +1,6 @@
 """The audit record in the store's database: the queue of new records, and queries."""
 
+import os
 import re
 import threading
 import time
@@ -11,6 +12,7 @@ import msgspec
 
 from remit.core.audit import AuditFilter, AuditRecord, Verification
 from remit.core.errors import ConfigError
+from remit.core.store import LOCAL_USER
 from remit.store import chain
 from remit.store.database import Connection, Database, Dialect, bounded
 from remit.store.encoding import pack, unpack
@@ -24,13 +26,18 @@ _HEAD_BYTES = 4096
 class SqlAuditLog:
     """All the sessions of a process share the queue, so one transaction serves all who wait."""
 
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: Database, local_name: str = LOCAL_USER) -> None:
         self._database = database
+        self._local_name = local_name
         # A row leaves only once it is stored, so an empty queue means that all are safe.
         self._queue: list[chain.Unchained] = []
         self._writing = threading.Lock()
 
+    def _named(self, user: str) -> str:
+        return self._local_name if user == LOCAL_USER else user
+
     def add(self, record: AuditRecord) -> None:
+        record.user, record.approver = self._named(record.user), self._named(record.approver)
         self._queue.append(chain.unchained(record))
 
     async def flush(self) -> None:
@@ -54,7 +61,9 @@ class SqlAuditLog:
         newest_first: bool = False,
     ) -> list[AuditRecord]:
         def select(connection: Connection) -> list[AuditRecord]:
-            condition, values = _condition(connection, user, wanted or AuditFilter())
+            condition, values = _condition(
+                connection, user and self._named(user), wanted or AuditFilter()
+            )
             sql = f"""SELECT {chain.COLUMNS} FROM remit_audit WHERE {condition}
                 ORDER BY number {"DESC" if newest_first else ""} LIMIT ?"""
             rows = connection.execute(sql, (*values, bounded(limit))).fetchall()
@@ -71,6 +80,14 @@ class SqlAuditLog:
             noted = (int(parts[1]), parts[2]) if parts[1] else None
         return await self._database.run(lambda c: chain.verify(c, self._database.dialect, noted))
 
+    async def erase(self, user: str, session_id: str) -> bool:
+        def work(connection: Connection) -> bool:
+            owner, dialect = pack(self._named(user)), self._database.dialect
+            with connection.transaction():
+                return bool(erase(connection, dialect, owner, [pack(session_id)]))
+
+        return await self._database.run(work)
+
     async def expire(self, days: float) -> None:
         before, database = time.time() - days * DAY, self._database
         sql = "SELECT time FROM remit_audit ORDER BY number LIMIT 1"
@@ -79,6 +96,17 @@ class SqlAuditLog:
         if oldest and oldest[0][0] < before - DAY:
             while await database.run(lambda c: chain.expire_some(c, database.dialect, before)):
                 pass
+
+
+def login_name() -> str:
+    """Where a team shares a record, "local" would not say whose call it was."""
+    import pwd
+
+    try:
+        name = pwd.getpwuid(os.getuid()).pw_name
+    except KeyError:
+        name = str(os.getuid())
+    return f"{name}@{os.uname().nodename}"
 
 
 def _family(connection: Connection, owner: str | None, session_ids: Iterable[str]) -> list[str]:

@@ -4,14 +4,17 @@ import asyncio
 from collections.abc import AsyncIterator, Hashable, Sequence
 from contextlib import asynccontextmanager
 from functools import cached_property, partial
+from typing import TYPE_CHECKING
 from weakref import WeakValueDictionary
 
-from remit.core.audit import AuditLog
 from remit.core.messages import Entry
 from remit.core.store import ChatHit, Memory, SessionInfo, StoreError
 from remit.store import memories, sessions
 from remit.store.database import Connection, Database, MissingRow, bounded, pauses
 from remit.store.encoding import pack, pack_entry
+
+if TYPE_CHECKING:
+    from remit.store.audit import SqlAuditLog
 
 # A history this short is read on the event loop.
 _FEW_ENTRIES = 64
@@ -19,15 +22,18 @@ _MAX_COUNT = 2**31 - 1
 
 
 class SqlStore:
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: Database, audit_database: Database | None = None) -> None:
         self._database = database
+        self._audit_database = audit_database
         self._dialect = database.dialect
         self._queues: WeakValueDictionary[Hashable, asyncio.Lock] = WeakValueDictionary()
 
     @cached_property
-    def audit(self) -> AuditLog:
-        from remit.store.audit import SqlAuditLog
+    def audit(self) -> SqlAuditLog:
+        from remit.store.audit import SqlAuditLog, login_name
 
+        if self._audit_database:
+            return SqlAuditLog(self._audit_database, login_name())
         return SqlAuditLog(self._database)
 
     async def save_session(self, session: SessionInfo) -> None:
@@ -63,9 +69,11 @@ class SqlStore:
                 return bool(erase(connection, dialect, owner, {root, *deleted}) + deleted)
 
         await self.audit.flush()
+        # First, since nothing would name a stored session again if this failed after it had gone.
+        shared = bool(self._audit_database) and await self.audit.erase(user, session_id)
         found = await self._database.run(delete)
         await self._empty_log()
-        return found
+        return found or shared
 
     async def _empty_log(self) -> None:
         """What was deleted should not linger in SQLite's log while a host keeps it open."""
@@ -160,3 +168,5 @@ class SqlStore:
 
     async def aclose(self) -> None:
         await self._database.aclose()
+        if self._audit_database:
+            await self._audit_database.aclose()
