@@ -246,3 +246,12 @@ def test_the_commands(cli, home):
         database.executescript("UPDATE remit_audit SET decision = 'allowed'")
     checked = cli("audit", "verify")
     assert (checked.returncode, "Record 2" in checked.stdout) == (1, True)
+
+
+def test_a_recorded_call_with_no_rules_loads_neither_rules_nor_other_tools(workspace):
+    program = """import asyncio, sys, remit
+asyncio.run(remit.Agent("explorer").call_tool("file_list"))
+print(*sys.modules)"""
+    loaded = subprocess.check_output([sys.executable, "-c", program], text=True, timeout=60).split()
+    assert "remit.audit.recorder" in loaded
+    assert not {"remit.policy.conditions", "remit.tools.ops.redact"} & set(loaded)

@@ -38,9 +38,8 @@ from remit.engine.output import OutputType
 from remit.engine.run import Run
 from remit.engine.used import UsedTools
 from remit.masking.secrets import Secrets
-from remit.policy.grant import Grant
+from remit.policy.grant import ANY_TOOL, Grant
 from remit.policy.limits import Cap
-from remit.policy.rules import ANY_TOOL
 
 MAX_PROMPT_CHARACTERS = 8 << 20
 # A part of the system prompt: text, or a function, sync or async, from the session to text.

@@ -1,7 +1,7 @@
 """Decide on one call. Each decision is a value, and making one changes nothing."""
 
 from collections.abc import Collection, Hashable, Iterable, Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
 from msgspec import Struct
@@ -12,7 +12,9 @@ from remit.core.events import Outcome
 from remit.core.tool import Needs, Tool, to_json, wire_name
 from remit.policy.grant import Grant
 from remit.policy.limits import CallRule, Limits
-from remit.policy.rules import ToolRules
+
+if TYPE_CHECKING:
+    from remit.policy.rules import ToolRules
 
 NOTHING = Needs()
 
@@ -105,6 +107,8 @@ class Decider:
         if not self._grant.rules_by_tool.get(tool.id):
             return
         if tool.id not in self._rules:
+            from remit.policy.rules import ToolRules
+
             self._rules[tool.id] = ToolRules(self._grant, tool)
         for rule in self._rules[tool.id].fired(arguments, needs, used):
             verb = "is denied" if rule.outcome == "deny" else "needs approval"

@@ -11,6 +11,9 @@ from remit.policy.limits import BUILT_IN, WORKSPACE_ONLY, Allowlist, CallRule, C
 from remit.policy.paths import fold, split
 from remit.policy.protected import is_protected
 
+# Among the used tools, it stands for results that could have come from any tool.
+ANY_TOOL = "*"
+
 
 class Removal(Struct, frozen=True):
     """Why a tool is not in a grant."""

@@ -12,12 +12,10 @@ from msgspec.structs import replace
 from remit.core.patterns import wildcard
 from remit.core.tool import Needs, Tool, to_json, wire_name
 from remit.policy.conditions import Schema, alternatives, compile_rules
-from remit.policy.grant import Grant
+from remit.policy.grant import ANY_TOOL, Grant
 from remit.policy.limits import CallRule
 from remit.policy.paths import allowed_path
 
-# Among the used tools, it stands for results that could have come from any tool.
-ANY_TOOL = "*"
 # A tool that declares no `needs`, as an MCP server's does not, has its paths in these.
 _PATH_NAME = re.compile(r"(.*[._])?(path|paths|file|filename|dir|directory|folder)|.*[a-z]Paths?")
 

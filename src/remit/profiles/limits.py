@@ -7,7 +7,6 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from remit.policy.conditions import check_tests
 from remit.policy.limits import (
     NO_PERMISSIONS,
     PERMISSIONS,
@@ -122,6 +121,8 @@ def _call_rules(profile: Profile) -> Iterator[CallRule]:
         return tuple((name, msgspec.json.encode(test).decode()) for name, test in written.items())
 
     for number, written in enumerate(profile.rules, 1):
+        from remit.policy.conditions import check_tests
+
         rule = CallRule(
             outcome="deny" if written.deny else "ask",
             tools=written.deny or written.ask,

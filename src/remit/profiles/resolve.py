@@ -10,7 +10,6 @@ from remit.core.tool import RELAY, Tool
 from remit.policy.grant import Grant, Removal
 from remit.policy.granting import make_grant, narrow, with_rules, with_tools
 from remit.policy.limits import CallRule, Limits, Rule
-from remit.policy.rules import has_argument
 from remit.profiles.limits import profile_limits
 from remit.profiles.profile import Profile
 from remit.profiles.selection import (
@@ -87,6 +86,8 @@ def _rules_by_tool(
 
     by_tool: dict[str, list[CallRule]] = {}
     for rule in grant.rules:
+        from remit.policy.rules import has_argument
+
         exempt = exempt_tools(rule, names)
         for pattern in rule.tools:
             bound = [each for each in ids((pattern,), rule.source) if each not in exempt]
