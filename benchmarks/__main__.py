@@ -24,7 +24,7 @@ QUICK = [
     "web",
     "interfaces",
 ]
-# It downloads a model and takes over an hour, so it runs only when named.
+# It downloads a model and takes about half an hour, so it runs only when named.
 SLOW = ["local_model"]
 
 parser = arguments(__doc__)

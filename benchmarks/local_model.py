@@ -20,7 +20,7 @@ import psutil
 from benchmarks.common import arguments, peer_python, private_home, report
 from remit import Agent, App, Deny, Plugin, Profile
 from remit.core.errors import RemitError
-from remit.core.events import ToolFinished, ToolStarted, TurnFinished
+from remit.core.events import ToolFinished, ToolStarted, TurnFinished, discard
 from remit.core.messages import text_of
 from remit.models import EMBEDDED_MODEL
 
@@ -48,6 +48,7 @@ async def time_to_first_token(model) -> None:
     request = "Search the web for this week's news on battery recycling."
     cap, model.max_tools = model.max_tools, None
     await first_token(Profile("load", tools=[]), model, "Hello.")
+    await model.call_format(discard)
     focused, few = await first_token("chat", model, request)
     whole, many = await first_token(EVERYTHING, model, request)
     model.max_tools = cap

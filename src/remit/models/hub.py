@@ -9,6 +9,7 @@ from typing import Any
 
 from remit.core.errors import ConfigError, ModelError
 
+# SmolLM3-3B answers as many questions of benchmarks/local_model.py, and is nearly twice the size.
 EMBEDDED_MODEL = "local:HuggingFaceTB/SmolLM2-1.7B-Instruct"
 _EMBEDDED_BYTES = 3_426_000_000
 _PROGRESS_SECONDS = 10
