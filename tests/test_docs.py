@@ -8,9 +8,11 @@ import subprocess
 import sys
 from pathlib import Path
 
+import click
 import pytest
 
 from docs import reference
+from remit.cli.main import remit
 from remit.tools import FAMILIES
 from remit.tools.catalogue import family
 from tests.model_server import ModelServer
@@ -112,6 +114,12 @@ def test_links_lead_to_files_and_headings(page):
 def test_the_readme_links_to_every_page():
     readme = PAGES[0].read_text()
     assert [page for page in PAGES[1:] if f"({page.relative_to(ROOT)})" not in readme] == []
+
+
+def test_the_command_line_page_lists_every_command():
+    rows = re.findall(r"^\| (`remit .*?) \|", (ROOT / "docs/cli.md").read_text(), re.M)
+    listed = set(re.findall(r"\w+", " ".join(rows)))
+    assert set(remit.list_commands(click.Context(remit))) - listed == set()
 
 
 def test_the_tool_reference_is_current():
