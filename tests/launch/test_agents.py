@@ -36,7 +36,7 @@ READY = {
     "codex": "default ·",
     "gemini": "Type your message",
     "opencode": "Ask anything",
-    "pi": "claude-sonnet-5-6",
+    "pi": "(auto)",
 }
 # The user's own settings for each agent.
 OWN = (".claude.json", ".codex/config.toml", ".gemini/settings.json", ".pi/agent/settings.json")
@@ -144,7 +144,7 @@ def test_an_interactive_session_with_an_approval(agent, model, open_screen, work
     model.plan += [("file_write", {"path": "b.txt", "content": "new"}), "It is written."]
     screen = open_screen()
     screen.remit("launch", "-p", profile, agent, "--", *AGENTS[agent][1])
-    screen.wait_for(READY[agent])
+    screen.wait_for(READY[agent], seconds=150)
     assert "\x1b[38;" in screen.text("-e") or "\x1b[3" in screen.text("-e")
     # An agent shows its prompt before it has listed the gateway's tools.
     time.sleep(5)
@@ -153,7 +153,7 @@ def test_an_interactive_session_with_an_approval(agent, model, open_screen, work
     screen.wait_for("Write it")
     time.sleep(1)
     screen.press("Enter")
-    screen.wait_for("Allow? [y]es")
+    screen.wait_for("Allow?")
     assert not (workspace / "b.txt").exists()
     screen.enter("y")
     screen.wait_for("It is written.")

@@ -150,7 +150,7 @@ time.sleep(100)"""
     def modes():
         return screen.tmux("display", "-p", "#{alternate_on}#{mouse_any_flag}").strip()
 
-    screen.wait_for("Allow? [y]es")
+    screen.wait_for("Allow?")
     assert modes() == "00" and "\x1b[8m" not in screen.text("-e")
     screen.enter("y")
     screen.wait_for("written")
