@@ -44,11 +44,16 @@ async def test_only_tracked_files_show_and_none_can_be_changed(backend, shell, t
     assert "dummy-secret" not in text
 
 
-async def test_a_name_in_the_index_uncovers_nothing(backend, shell, top):
+@pytest.mark.parametrize("name", [".env", "notes/private", "notes"])
+async def test_a_name_in_the_index_uncovers_nothing(backend, shell, top, name):
     blob = "$(git hash-object -w a.txt)"
-    await (await shell())(f"git -C .. update-index --add --cacheinfo 100644,{blob},.env")
-    assert ".env" in git(top, "ls-files").split()
-    assert "dummy-secret" not in (await (await shell())("cat ../.env")).text
+    await (await shell())(f"git -C .. update-index --add --cacheinfo 100644,{blob},{name}")
+    assert name in git(top, "ls-files").split()
+    write(top / "README", "edited\n")
+    git(top, "add", write(top / "new", "added\n").name)
+    text = (await (await shell())("cat ../README ../new ../.env ../notes/private")).text
+    assert text.startswith("edited\nadded\n")
+    assert "dummy-secret" not in text
 
 
 async def test_a_crowd_of_untracked_files_is_hidden_by_its_folder(backend, shell, top, monkeypatch):

@@ -162,7 +162,9 @@ class Planner:
             return None
         from remit.sandbox.git.enclosing import open_enclosing
 
-        return open_enclosing(git, top, grant.workspace)
+        # Beside the listings, since those expire.
+        memory = self._memory and self._memory.with_name("tracked")
+        return open_enclosing(git, top, grant.workspace, memory)
 
     def show(self, paths: Iterable[str]) -> None:
         """Let commands read files that the user's own settings name."""

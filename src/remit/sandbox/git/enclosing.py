@@ -10,6 +10,7 @@ import re
 import time
 from collections import defaultdict
 from contextlib import suppress
+from pathlib import Path
 
 from remit.core.folders import read_small
 from remit.sandbox.finder import SETTLED_NS
@@ -26,12 +27,12 @@ _EMPTY_LOCK = "version = 3\n"
 
 
 class Enclosing:
-    def __init__(self, git: str, top: str, workspace: str, tracked: list[str]) -> None:
+    def __init__(self, top: str, workspace: str, tracked: set[str]) -> None:
         self.top = top
         self._workspace = workspace
         # By folder. The index is read once, since commands can add any name to it.
         self._names: dict[str, set[str]] = defaultdict(set)
-        for name in {*tracked, os.path.relpath(workspace, top)} - _added_by_name(git, top):
+        for name in {*tracked, os.path.relpath(workspace, top)}:
             path = f"{top}/{name}"
             while path != top and not (path != workspace and within(path, workspace)):
                 path, _, last = path.rpartition("/")
@@ -96,26 +97,38 @@ class Enclosing:
         return ""
 
 
-def open_enclosing(git: str, top: str, workspace: str) -> Enclosing | None:
-    listing = ask_git(git, top, "ls-files", "-z", "--recurse-submodules")
-    return None if listing is None else Enclosing(git, top, workspace, listing.split("\0")[:-1])
+def open_enclosing(git: str, top: str, workspace: str, memory: Path | None) -> Enclosing | None:
+    """A command can put any name in the index, such as `.env`, without ever reading the file.
 
-
-def _added_by_name(git: str, top: str) -> set[str]:
-    """Return the ignored files that the index lists with other content than they have.
-
-    A command of an earlier session could have put `.env` there without ever reading it.
+    So a name that is new since the last session counts only if the index has the file's content.
+    The names that count are kept in `memory`. With none yet, only ignored files are doubted.
     """
-    listing = ask_git(git, top, "ls-files", "-z", "-s", "-c", "-i", "--exclude-standard") or ""
-    forged = set()
-    for digest, name in re.findall(r"\d+ (\w+) \d\t([^\0]+)", listing):
-        path = f"{top}/{name}"
-        if os.path.islink(path) or os.path.isfile(f"{path}/.git"):
-            continue
-        forged.add(name)
-        with suppress(OSError), open(os.open(path, os.O_NONBLOCK), "rb") as file:
-            header = b"blob %d\0" % os.fstat(file.fileno()).st_size
-            start = hashlib.new("sha1" if len(digest) == 40 else "sha256", header)
-            if hashlib.file_digest(file, start.copy).hexdigest() == digest:
-                forged.remove(name)
-    return forged
+    listing = ask_git(git, top, "ls-files", "-z", "-s", "--recurse-submodules")
+    if listing is None:
+        return None
+    entries = {name: digest for digest, name in re.findall(r"\d+ (\w+) \d\t([^\0]+)", listing)}
+    record = memory and memory / hashlib.sha256(os.fsencode(top)).hexdigest()[:24]
+    earlier = None
+    if record and record.exists():
+        known = earlier = set(os.fsdecode(record.read_bytes()).split("\0"))
+    else:
+        ignored = ask_git(git, top, "ls-files", "-z", "-c", "-i", "--exclude-standard") or ""
+        known = entries.keys() - ignored.split("\0")
+    tracked = {n for n, digest in entries.items() if n in known or _holds(f"{top}/{n}", digest)}
+    if record and tracked != earlier:
+        with suppress(OSError):
+            record.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            draft = record.with_suffix(f".{os.urandom(4).hex()}")
+            draft.write_bytes(os.fsencode("\0".join(tracked)))
+            draft.replace(record)
+    return Enclosing(top, workspace, tracked)
+
+
+def _holds(path: str, digest: str) -> bool:
+    """A link needs no place in the index, since it is never hidden."""
+    flags = os.O_NONBLOCK | os.O_NOFOLLOW
+    with suppress(OSError), open(path, "rb", opener=lambda name, _: os.open(name, flags)) as file:
+        header = b"blob %d\0" % os.fstat(file.fileno()).st_size
+        start = hashlib.new("sha1" if len(digest) == 40 else "sha256", header)
+        return hashlib.file_digest(file, start.copy).hexdigest() == digest
+    return False
