@@ -53,7 +53,9 @@ async def test_planted_files_are_taken_back_kept_and_reported(backend, shell, pr
     # If the command is slow, git's files are taken back earlier, into a folder of their own.
     folders = re.search(r"kept in (.+)\.", text)[1].split(", ")
     assert sorted(name for each in folders for name in planted(Path(each))) == sorted(PLANTED)
-    assert [event.text in text for event in events if isinstance(event, Notice)] == [True]
+    # A slow checkpoint has a notice of its own.
+    notices = [e.text for e in events if isinstance(e, Notice) and "taken back" in e.text]
+    assert [notice in text for notice in notices] == [True]
     assert sorted(run.gate.session.run.receipt.protected_changed) == sorted(PLANTED)
 
 
@@ -235,3 +237,18 @@ def test_exec_and_tools_call_take_back_and_say_so(backend, cli, project):
     assert not planted(project)
     cli("exec", "--yes", "sh", "-c", plant(".envrc"))
     assert planted(project) == [".envrc"]
+
+
+async def test_a_file_that_is_written_slowly_is_kept_whole(backend, shell, project):
+    text = (await (await shell())("(sleep 0.8; echo planted) > .git/commondir")).text
+    assert planted(Path(re.search(r"kept in (.+)\.", text)[1])) == [".git/commondir"]
+
+
+async def test_a_siblings_commit_is_not_from_before_the_session(backend, shell, project):
+    first, second = await shell(), await shell()
+    first.gate.session.parent_run = second.gate.session.parent_run = ("parent", "run")
+    entry = "100644,$(echo planted | git hash-object -w --stdin),.envrc"
+    who = "-c user.name=A -c user.email=a@b"
+    await first(f"git update-index --add --cacheinfo {entry}; git {who} commit -qm Third")
+    assert "taken back" in (await second("git checkout HEAD .envrc")).text
+    assert not (project / ".envrc").exists()

@@ -48,10 +48,9 @@ class Records:
         allowed, when = self._read(path, version)
         return not allowed and time.time_ns() - when < _REFUSAL_LASTS_NS
 
-    @property
-    def tips(self) -> Path:
-        """Where a main agent's session notes the commits at its start, for its subagents."""
-        return cache_entry(self._folder("protected"), self._workspace)
+    def tips(self, session: str) -> Path:
+        """Where the first of a main agent and its subagents to act notes the commits, for all."""
+        return cache_entry(self._folder("protected"), (self._workspace, session))
 
     def _read(self, path: str, version: Version | None) -> tuple[bool, int]:
         with suppress(OSError, ValueError):

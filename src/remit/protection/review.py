@@ -151,9 +151,10 @@ class Review:
 
 
 def _is_whole(path: str) -> bool:
-    """Git replaces a config in one step, but a hook may be half written."""
+    """Git replaces a config in one step, but a hook may be half written, and any file empty."""
     with suppress(OSError):
-        return "/hooks/" not in path or is_settled(os.lstat(path))
+        status = os.lstat(path)
+        return status.st_size > 0 and ("/hooks/" not in path or is_settled(status))
     return False
 
 

@@ -38,20 +38,22 @@ async def start_review(session: SessionView) -> Review:
     def read() -> None:
         follow_home(scanner, git, Owner(grant.workspace, 0))
         review.accept_all(lambda: True)
+        noted = None
         with suppress(OSError):
-            # To a subagent, its parent's commits must not count as older than the session.
-            if grant.depth:
-                judge.tips = records.tips.read_text().split()
-                return
+            # The commits of a parent, a child or a sibling are not older than the session.
+            noted = records.tips(session.root_run[0])
+            if not grant.depth:
+                session.cleanup.callback(noted.unlink, missing_ok=True)
+            judge.tips = noted.read_text().split()
+            return
         tops = {os.path.dirname(path) for path in scanner.git_entries}
         nearest = [scanner.top, *sorted(tops - {scanner.top}, key=len)][:MAX_REPOSITORIES]
         for top in nearest if git else ():
             if os.path.lexists(f"{top}/.git"):
                 judge.tips += history.tips(git, top)
-        if judge.tips and not grant.depth:
-            with suppress(OSError):
-                records.tips.write_text("\n".join(judge.tips))
-                session.cleanup.callback(records.tips.unlink, missing_ok=True)
+        if noted:
+            with suppress(OSError), noted.open("x") as file:
+                file.write("\n".join(judge.tips))
 
     await asyncio.to_thread(read)
     return review
