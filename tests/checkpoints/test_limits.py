@@ -9,11 +9,13 @@ from contextlib import closing
 
 import pytest
 
+from remit import Agent, Profile
 from remit.checkpoints.history import NoSuchRun
 from remit.cli.display import describe_receipt, receipt_warnings
 from remit.core.errors import RemitError
 from remit.core.events import Notice, Receipt
-from tests.checkpoints.support import history, run, sh, tree, writing
+from remit.testing import ScriptedModel, call
+from tests.checkpoints.support import history, opened, run, sh, tree, writing
 from tests.support import require
 
 
@@ -22,9 +24,9 @@ def store(home):
     return home / ".local/share/remit/checkpoints"
 
 
-async def run_with_notices(*steps):
+async def run_with_notices(*steps, **options):
     events = []
-    result = await run(*steps, emit=events.append)
+    result = await run(*steps, emit=events.append, **options)
     return result.receipt, " ".join(each.text for each in events if isinstance(each, Notice))
 
 
@@ -121,7 +123,7 @@ async def test_remits_own_files_in_the_workspace_are_left_out(workspace, monkeyp
 
 
 @pytest.mark.parametrize("cause", ["blocked", "damaged", "off"])
-async def test_with_no_checkpoint_the_run_goes_on_and_says_so(workspace, store, configure, cause):
+async def test_with_no_checkpoint_the_run_needs_approval(workspace, store, configure, cause):
     sh("touch a")
     if cause == "off":
         configure("enabled = false")
@@ -130,7 +132,13 @@ async def test_with_no_checkpoint_the_run_goes_on_and_says_so(workspace, store, 
     else:
         await run("true")
         sh(f"yes | head -c 9000 | tee {store}/*/*.db")
-    receipt, said = await run_with_notices("mv a b")
+    if cause != "off":
+        async with opened() as session, session.running():
+            for _ in range(2):
+                refused = await session.gate.invoke("program", {"command": "rm a"})
+                assert refused.refusal.rule == "checkpoints"
+                assert "checkpoints.enabled = false" in refused.text
+    receipt, said = await run_with_notices("mv a b", approver=lambda _: True)
     assert ("No checkpoint could be taken" in said) is (cause != "off")
     assert (receipt.files_changed, receipt.lost) == (["a", "b"], ["a"])
     with pytest.raises(RemitError if cause == "damaged" else NoSuchRun):
@@ -181,3 +189,40 @@ def test_closed_files_and_folders_conceal_nothing(workspace):
 def test_the_receipt_line_shows_a_known_cost(cost, shown):
     assert shown in describe_receipt(Receipt(cost=cost), "s")
     assert "$" not in describe_receipt(Receipt(cost=None), "s") + describe_receipt(Receipt(), "s")
+
+
+async def test_ordinary_git_work_is_not_flagged(repository):
+    receipt = (await run("git remote add up /a; git init -q inner")).receipt
+    assert (receipt.files_changed, receipt.protected_changed) == ([".git", "inner/.git"], [])
+
+
+async def test_a_commit_from_a_subfolder_is_undone(repository, monkeypatch):
+    sh("mkdir part; echo 1 > part/c; git add part")
+    monkeypatch.chdir(repository / "part")
+    state = "git log --oneline; git status --short; cat c"
+    before = sh(state)
+    receipt = (await run("echo 2 > c; git commit -qam Agent")).receipt
+    after = sh(state)
+    assert receipt.files_changed == [".git", "c"]
+    assert history().undo().is_complete
+    assert sh(state) == before
+    history().redo()
+    assert sh(state) == after
+
+
+@pytest.mark.parametrize("stored", [None, True])
+async def test_a_scripted_model_leaves_none_unless_told_to(workspace, store, monkeypatch, stored):
+    monkeypatch.setattr(ScriptedModel, "is_scripted", True)
+    model = ScriptedModel([call("file_write", path="a", content="x"), "Done."])
+    result = await Agent(Profile("p", tools=["save"]), model, store=stored).run("Go.")
+    assert result.receipt.files_changed == ["a"]
+    assert store.exists() is bool(stored)
+
+
+async def test_deleting_a_session_deletes_its_checkpoints(workspace, cli, monkeypatch):
+    await run("touch a")
+    await run("touch b")
+    checkpoints = history()
+    monkeypatch.chdir(workspace.parent)
+    assert cli("sessions", "delete", checkpoints.runs()[0].session_id).returncode == 0
+    assert [each.files for each in checkpoints.runs()] == [["a"]]

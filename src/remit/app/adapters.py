@@ -58,12 +58,14 @@ class SessionAdapters:
     def observers(self, session: Session) -> Sequence[Observer]:
         from remit.checkpoints.observer import CheckpointObserver
         from remit.protection.guard import Guard
+        from remit.sandbox.git.folders import enclosing_top
         from remit.tools.files.secret_edits import SecretEdits
         from remit.tools.files.seen import OwnChanges
 
+        checkpoints = CheckpointObserver(session, enclosing_top(session.grant.workspace))
         secrets = SecretEdits(session, lambda: self._sandbox)
         # The last two are the innermost, so that the others see only the changes that stay.
-        return [CheckpointObserver(session), OwnChanges(), Guard(session, self._programs), secrets]
+        return [checkpoints, OwnChanges(), Guard(session, self._programs), secrets]
 
     def _programs(self) -> list[int]:
         return list(getattr(self._sandbox, "programs", list)())

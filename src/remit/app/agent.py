@@ -10,7 +10,7 @@ from typing import Any, TypedDict, Unpack, overload
 
 import msgspec
 from msgspec import field
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from remit.app.project import ProfileLike
 from remit.app.wiring import App
@@ -57,7 +57,7 @@ class Agent:
         approver: Answers approvals with `True`, `False` or `"session"`. Without it, all are no.
         asker: Answers `ask_user`.
         store: Whether sessions are stored. Omitted, they are, but with a `ScriptedModel` only
-            in a temporary database that ends with the process.
+            in a temporary database that ends with the process, and with no checkpoints.
     """
 
     def __init__(
@@ -88,7 +88,11 @@ class Agent:
         if store is False:
             self.app.configure(keep_sessions=False)
         elif store is None and getattr(model, "is_scripted", False):
-            self.app.configure(database=_temporary_database(self.app.settings.folders.data))
+            settings = self.app.settings
+            self.app.configure(
+                database=_temporary_database(settings.folders.data),
+                checkpoints=replace(settings.checkpoints, enabled=False),
+            )
         # Read now, so that a wrong name fails here and a later change to the file does nothing.
         if isinstance(profile, str | os.PathLike):
             profile = self.app.library.find(profile)

@@ -76,7 +76,7 @@ def parents(path: bytes) -> Iterator[bytes]:
 
 
 def is_outside(path: bytes) -> bool:
-    """Only a linked worktree's git files lie outside the workspace."""
+    """Only git's files lie outside the workspace."""
     return path.startswith(b"../")
 
 

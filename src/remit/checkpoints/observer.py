@@ -12,14 +12,15 @@ from contextlib import suppress
 from remit.checkpoints import retention
 from remit.checkpoints.claims import named_paths
 from remit.checkpoints.database import Database, folder_for
-from remit.checkpoints.entries import Change, is_cache, is_outside, repository_of, shown
-from remit.checkpoints.git_files import worktree_files
+from remit.checkpoints.entries import Change, is_cache, repository_of, shown
+from remit.checkpoints.git_files import outside_files
 from remit.checkpoints.journal import HEARTBEAT_SECONDS, Journal, Presence, Writer
 from remit.context.extensions import Call
 from remit.context.session import SessionView
 from remit.core.calling import call_off_loop
 from remit.core.errors import RemitError, describe_error
-from remit.core.events import FilesChanged, Notice
+from remit.core.events import Approval, FilesChanged, Notice
+from remit.policy.limits import BUILT_IN
 
 FAILURES = (OSError, sqlite3.Error, RemitError)
 _SLOW_SECONDS = 3
@@ -31,10 +32,13 @@ _WHOLE_RUN = 0
 
 
 class CheckpointObserver:
-    def __init__(self, session: SessionView) -> None:
+    """`top` is that of the repository that the workspace is only a folder of, if any."""
+
+    def __init__(self, session: SessionView, top: str = "") -> None:
         self._session = session
         self._settings = settings = session.services.settings
         self._workspace = os.fsencode(session.grant.workspace)
+        self._top = os.fsencode(top) or self._workspace
         # An isolated subagent's copy is thrown away, so only its receipt is needed.
         self._keeps = settings.checkpoints.enabled and not session.grant.origin
         self._folder = folder_for(settings.folders.data, session.grant.workspace)
@@ -59,13 +63,22 @@ class CheckpointObserver:
             try:
                 number = await self._begin(paths)
             except FAILURES as error:
-                # Freeing the disk may be the very task, so the run goes on, and says so.
-                self._give_up(
-                    "No checkpoint could be taken, so undo will not cover this run", error
-                )
+                await self._ask_to_go_on(call, error)
                 number = await self._begin(paths)
             self._calls[id(call)] = number
             self._beat()
+
+    async def _ask_to_go_on(self, call: Call, error: Exception) -> None:
+        """Freeing the disk may be the very task, so the user can allow a run with no checkpoint."""
+        self._let_go()
+        reason = (
+            f"No checkpoint could be taken: {_cause(error)}. Free some disk space, repair or "
+            f"delete {self._folder}, or set `checkpoints.enabled = false` in config.toml. "
+            "Without one, undo cannot take this run back"
+        )
+        about = call.context.call_id, call.tool.id, call.arguments
+        await self._session.require_approval(Approval(*about, reason, "checkpoints", BUILT_IN))
+        self._give_up("No checkpoint could be taken, so undo will not cover this run", error)
 
     async def after_change(self, call: Call) -> None:
         number = self._calls.pop(id(call), None)
@@ -120,7 +133,7 @@ class CheckpointObserver:
             if paths is not None and number is not None:
                 journal.claim(writer, number, paths)
                 return journal.scanner.over_limits
-            journal.claim(writer, _WHOLE_RUN, worktree_files(self._workspace))
+            journal.claim(writer, _WHOLE_RUN, outside_files(self._workspace, self._top))
             journal.claim_everything(writer)
             self._presences[writer.id].reserve_space()
             if self._earlier:
@@ -205,8 +218,8 @@ class CheckpointObserver:
 
     def _give_up(self, problem: str, error: Exception) -> None:
         """Go on in memory, where changes are still found but no copies are kept."""
-        cause = str(error) if isinstance(error, sqlite3.Error) else describe_error(error)
-        self._session.emit(Notice(f"{problem}: {cause} (checkpoints are in {self._folder})."))
+        where = f"checkpoints are in {self._folder}"
+        self._session.emit(Notice(f"{problem}: {_cause(error)} ({where})."))
         self._let_go()
         self._db = Database(None)
 
@@ -226,15 +239,17 @@ class CheckpointObserver:
             # A file tool names its own changes.
             if not writer.everywhere or (change.is_of_folder and not change.is_lost):
                 continue
-            if not is_outside(path) and grant.protected_by(grant.absolute(os.fsdecode(path))):
-                if not change.is_of_folder:
-                    found.protected.append(path.decode(errors="replace"))
-                    found.paths.append(found.protected[-1])
-                if not repository_of(path):
-                    continue
+            # Git's own files change in ordinary work, and the guard names those that would run.
+            is_plain = not (change.is_of_folder or repository_of(path))
+            if is_plain and grant.protected_by(grant.absolute(os.fsdecode(path))):
+                found.protected.append(shown(path))
             found.paths.append(shown(path))
         return FilesChanged(sorted({*found.paths}), found.protected, sorted({*found.lost}))
 
     def _report(self, found: FilesChanged) -> None:
         if found.paths or found.lost:
             self._session.emit(found)
+
+
+def _cause(error: Exception) -> str:
+    return str(error) if isinstance(error, sqlite3.Error) else describe_error(error)

@@ -11,8 +11,10 @@ import click
 import msgspec
 
 from remit.app.wiring import App
+from remit.checkpoints.history import Checkpoints
 from remit.cli.options import json_option
 from remit.cli.output import print_json, print_table, run_async, safe
+from remit.cli.patches import settings_here
 from remit.core.audit import AuditFilter
 from remit.core.errors import ConfigError, RemitError, did_you_mean
 from remit.core.messages import AssistantMessage, Entry, Summary, Text, ToolMessage
@@ -90,8 +92,10 @@ def show(session_id: str, full: bool, as_json: bool) -> None:
 @click.argument("session_ids", nargs=-1, required=True)
 @json_option
 def delete(session_ids: tuple[str, ...], as_json: bool) -> None:
-    """Delete sessions, their subagents' sessions, and their arguments in the audit record."""
+    """Delete sessions, their subagents' sessions, their checkpoints and their audited arguments."""
     wanted = list(dict.fromkeys(session_ids))
+
+    workspaces = {}
 
     async def remove(store: Store) -> None:
         async with AsyncExitStack() as holds:
@@ -100,7 +104,9 @@ def delete(session_ids: tuple[str, ...], as_json: bool) -> None:
                 recorded = AuditFilter(session_id=session_id, kind="call")
                 last = await store.audit.records(LOCAL_USER, recorded, limit=1, newest_first=True)
                 if not last or last[0].arguments is None:
-                    await _find(store, session_id)
+                    workspaces[session_id] = (await _find(store, session_id)).workspace
+                else:
+                    workspaces[session_id] = last[0].workspace
                 try:
                     async with asyncio.timeout(_RUNNING_SECONDS):
                         await holds.enter_async_context(store.hold(LOCAL_USER, session_id))
@@ -111,6 +117,8 @@ def delete(session_ids: tuple[str, ...], as_json: bool) -> None:
                 await store.delete_session(LOCAL_USER, session_id)
 
     with_store(remove)
+    for session_id, workspace in workspaces.items():
+        Checkpoints(workspace, settings_here(), LOCAL_USER).forget(session_id)
     if as_json:
         print_json({"deleted": wanted})
     else:

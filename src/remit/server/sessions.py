@@ -1,5 +1,6 @@
 """The routes that list, search, read and delete sessions."""
 
+import asyncio
 from collections.abc import AsyncIterator, Sequence
 from typing import Annotated
 
@@ -7,6 +8,7 @@ import msgspec
 from msgspec import Meta, Struct
 from starlette.requests import Request
 
+from remit.checkpoints.history import Checkpoints
 from remit.core.events import ChildEvent, TurnFinished
 from remit.core.messages import AssistantMessage, Entry, ToolMessage, UserMessage
 from remit.core.store import SessionInfo
@@ -119,6 +121,8 @@ class Sessions:
         async with self._runner.at_rest(user, session_id, 15 if cancelled else 1):
             await store.delete_session(user.name, session_id)
         self._runner.live.drop((user.name, session_id))
+        checkpoints = Checkpoints(self._app.workspace_of(user.name), self._app.settings, user.name)
+        await asyncio.to_thread(checkpoints.forget, session_id)
         return Done()
 
     def _summary(self, stored: SessionInfo, excerpt: str = "") -> SessionSummary:
