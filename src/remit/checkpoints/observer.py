@@ -120,8 +120,13 @@ class CheckpointObserver:
     async def _begin(self, paths: list[bytes] | None) -> int | None:
         """Claim the paths that a call names, or with `None` the whole workspace."""
         grant, (session, run) = self._session.grant, self._session.root_run
-        hide = [grant.absolute(rule.pattern) for rule in grant.hide]
-        writer = self._writer or Writer(os.urandom(8).hex(), run, session, self._session.user, hide)
+        writer = self._writer or Writer(
+            os.urandom(8).hex(),
+            run,
+            session,
+            self._session.user,
+            [grant.absolute(rule.pattern) for rule in grant.hide],
+        )
         if paths is None and writer.everywhere:
             return None
         number = None if paths is None else next(self._numbers)
