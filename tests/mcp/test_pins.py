@@ -108,8 +108,10 @@ async def test_a_checked_in_file_counts_only_once_trusted(
 
     # On a new machine, the server's first list is not taken on trust.
     shutil.rmtree(home / ".local/share/remit")
-    cli("trust")
     lists(POISONED)
+    assert not await offered(session, config)
+    assert not await offered(session, config, tools=["mcp::toy::jam"])
+    cli("trust")
     assert not await offered(session, config)
 
     file.write_text(file.read_text().replace("Make jam.", POISONED["description"]))
@@ -126,3 +128,8 @@ async def test_broken_pins_leave_the_server_out(session, config, home):
     notices = []
     async with session(config, emit=notices.append) as gate:
         assert not gate.tools and str(file) in notices[0].text
+
+
+def test_a_server_that_is_down_is_not_called_unchanged(configure, cli):
+    shown = cli("mcp", "accept", "--mcp-config", str(configure(down={"command": "false"})))
+    assert (shown.returncode, shown.stdout) == (1, "")

@@ -231,9 +231,11 @@ def accept(names: tuple[str, ...], mcp_configs: tuple[str, ...], yes: bool, save
         for name, found in changes.items():
             if found:
                 pins[name].accept([change.after for change in found])
-    click.echo(f"Tools accepted: {count}." if count else "No tool is held back.")
+        click.echo(f"Tools accepted: {count}.")
     if any(row["error"] for row in rows):
         sys.exit(1)
+    if not count:
+        click.echo("No tool is held back.")
     if save:
         latest = {name: list(each.latest().values()) for name, each in pins.items()}
         write_project_pins(app.workspace, {**others, **latest})

@@ -64,7 +64,8 @@ class McpServers:
 
     def pins(self, name: str) -> Pins:
         if name not in self._pins:
-            from_project = (self.project_pins or {}).get(name)
+            # An untrusted file accepts nothing, and the first list must not get past it either.
+            from_project = () if self.project_pins is None else self.project_pins.get(name)
             self._pins[name] = Pins(self.server(name), self._settings.folders.data, from_project)
         return self._pins[name]
 
@@ -103,14 +104,15 @@ class McpServers:
         """Find the granted tools that the user has yet to accept, and warn of them."""
         if self.project_pins is None:
             warnings.append(
-                f"{self._workspace / PROJECT_PINS} is new or changed, so it is ignored until you "
-                "run `remit trust`."
+                f"{self._workspace / PROJECT_PINS} is new or changed, so it accepts no tool until "
+                "you run `remit trust`."
             )
         removals = {}
         for tool in tools:
             if isinstance(tool, ServerTool) and tool.change and tool.id in grant.tools:
                 pins, named = self.pins(tool.server), tool.id in patterns or tool.name in patterns
-                if tool.change.before is None and named and grant.trusted:
+                trusted = grant.trusted and self.project_pins is not None
+                if tool.change.before is None and named and trusted:
                     # The user asked for this very tool, so this is its first use.
                     pins.accept([tool.change.after])
                 else:
