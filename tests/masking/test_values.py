@@ -26,6 +26,11 @@ PEM = "-----BEGIN {0}-----\n{1}MC4CAQAwBQYDK2VwBCIEIH9x\nQ2x1c3RlcjQ3{2}\n-----E
         (".env", "SQL=Server=db;User=sa;Password=«tiger»;\nAPI=https://x.io/?a=1&token=«tiger2»\n"),
         (".env", "KEY_FILE=./certs/dev.pem\nPIN=«4821»\nAUTH_ENABLED=true\nAUTHOR=Ada\n"),
         (".env", 'SECRET="«one\ntwo»"\nPASS=«"unclosed»\n'),
+        (".env", 'PYTHONUNBUFFERED=1\nPYTHONDONTWRITEBYTECODE="1"\nDBPASS=«hunter2»\nBYPASS=all\n'),
+        (".env", "MAX_TOKENS=4096\nTOKEN_STORAGE=localStorage\nSORT_KEY=createdAt\nTOKENS=«a,b»"),
+        (".env", "DB=PostgreSQL\nCHARSET=utf8mb4\nEMBEDDER=all-MiniLM-L6-v2\nTOKEN_LIFETIME=15m"),
+        (".env", "AUTH_REDIRECT=http://localhost:3000/back\nAUTH=«http://localhost/?t=tiger»\n"),
+        (".env", "TOKEN_STORAGE=«9f8a7b6c5d4e»\nLONGNAMEOFASETTING=«9f8a7b6c5d4e»\n"),
         (".npmrc", "@a:registry=https://r.example.com/\n//r.example.com/:_authToken=«tiger»\n"),
         (".netrc", "machine example.com login me password «tiger»\n"),
         (".pgpass", "localhost:5432:*:me:«tiger»\n"),
@@ -61,6 +66,8 @@ def test_names():
     assert all(map(may_hold_secrets, secret))
     plain = ["env.py", "id_rsa.pub", "id_editor.py", "config.json", "node_modules/a/key.pem"]
     assert not any(map(may_hold_secrets, plain))
+    assert may_hold_secrets("auth.json") and may_hold_secrets("scripts/token.json")
+    assert not any(map(may_hold_secrets, ["dist/locales/en/auth.json", "out/Token.sol/Token.json"]))
 
 
 @seed(1)

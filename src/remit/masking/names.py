@@ -20,6 +20,9 @@ PATTERNS = tuple(f"**/{name}" for name in (*_NAMES, *_IN_FOLDERS))
 TEMPLATES = (".env.example", ".env.sample", ".env.template", ".env.dist")
 # What lies in these was published, as the keys of a package's own tests are.
 _PACKAGES = {"node_modules", "site-packages", "dist-packages", "bower_components"}
+# Translations and compiled contracts have these names too, and hold no secret.
+_AMBIGUOUS = ("auth.json", "token.json")
+_NOT_SETTINGS = {"locale", "locales", "i18n", "lang", "translations", "messages", "abi", "abis"}
 _SOURCE = (".pub", ".py", ".js", ".ts", ".go", ".rs", ".c", ".h", ".rb", ".java", ".md")
 _EXACT = {name for name in _NAMES if "*" not in name}
 _STARTS = tuple(name.partition("*")[0] for name in _NAMES if "*" in name[1:])
@@ -30,7 +33,9 @@ def may_hold_secrets(path: str) -> bool:
     """`path` is relative to the workspace, if it lies in it."""
     path = path.lower()
     folder, _, name = path.rpartition("/")
-    if name in _EXACT or name.endswith(_ENDS) or f"/{path}".endswith(_IN_FOLDERS):
+    if name in _AMBIGUOUS:
+        named = _NOT_SETTINGS.isdisjoint(folder.split("/")) and not folder.endswith(".sol")
+    elif name in _EXACT or name.endswith(_ENDS) or f"/{path}".endswith(_IN_FOLDERS):
         named = True
     else:
         is_source = name.endswith(_SOURCE) and not name.startswith(".env")

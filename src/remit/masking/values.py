@@ -25,13 +25,16 @@ _ASSIGNMENT = re.compile(
     re.S,
 )
 _SECRET_NAME = re.compile(
-    rb"passw|passphrase|secret|token|credential|apikey|privatekey|accesskey|signature"
-    rb"|(?<![a-z])(pass|pwd|pw|pin|pat|psk|key|keys|auth|salt|pepper|seed|mnemonic)(?![a-z])"
+    rb"passw|passphrase|passcode|secret|token|credential|apikey|privatekey|accesskey|signature"
+    rb"|(?<!by)(?<!com)pass(?![a-z])|(?<![a-z])(pwd|pw|pin|pat|psk|key|keys|auth|salt|pepper|seed|mnemonic)(?![a-z])"
 )
 # Such a name says something about a secret, as `TOKEN_URL` does, and does not hold one.
 _ABOUT_A_SECRET = re.compile(
     rb"(?<![a-z])(url|uri|host|port|path|file|dir|name|user|username|type|method|mode|provider|id"
-    rb"|algorithm|ttl|expiry|expires|in|minutes|seconds|days|length|enabled|header|prefix|domain)$"
+    rb"|algorithm|ttl|expiry|expires|in|minutes|seconds|days|length|enabled|header|prefix|domain"
+    rb"|expiration|lifetime|timeout|age|hours|ms|limit|size|count|budget|rounds|version|region"
+    rb"|storage|driver|strategy|scheme|scope|scopes|audience|issuer|endpoint|model"
+    rb"|tokenizer|(max|min)[a-z_.-]*tokens|(sort|partition|routing)[_.-]key)$"
 )
 _NO_SECRET = re.compile(
     rb"|true|false|yes|no|on|off|null|none|\d{1,3}|\$\{[\w:-]+\}|\$[A-Z_]+|<[a-z _-]+>|x+|\*+|\.+"
@@ -40,7 +43,9 @@ _NO_SECRET = re.compile(
     re.I,
 )
 _WORD = re.compile(
-    rb"[A-Z]?[a-z]{0,20}([A-Z][a-z]{2,20}){0,4}\d{0,4}|[A-Z]{1,14}\d{0,4}|\d{1,12}|\w{1,5}"
+    rb"[A-Z]?[a-z]{0,20}([A-Z][a-z]{2,20}|At|By|Id){0,4}\d{0,4}|[A-Z]{1,14}\d{0,4}|\d{1,12}|\w{1,5}"
+    # Names such as PostgreSQL, HTTPServer and utf8mb4.
+    rb"|[A-Z][a-z]{3,12}[A-Z]{2,4}|[A-Z]{3,5}[a-z]{4,12}|[a-z]{3}\d[a-z]{2,3}\d?"
 )
 _URL_LOGIN = re.compile(rb"://(?:[^\s/:@]*+:([^\s]{1,500})|([^\s/:@]++))@[\w\[]")
 _PARAMETER = re.compile(rb"(?<![\w.-])([\w.-]++)=([^\s&;\"']++)")
@@ -90,8 +95,8 @@ def _assigned(data: bytes) -> Iterator[Span]:
         value = data[start:end]
         if _NO_SECRET.fullmatch(value) or b"PRIVATE KEY-----" in value:
             continue
-        is_path = value.startswith((b"/", b"./", b"~/")) and _is_plain(value)
-        if _names_secret(match[1]) and not is_path:
+        is_place = value.startswith((b"/", b"./", b"~/", b"http://localhost")) and _is_plain(value)
+        if _names_secret(match[1]) and not (is_place and b"=" not in value):
             yield start, end
         elif b"://" in value or b"=" in value.rstrip(b"="):
             for each in _PARAMETER.finditer(data, start, end):
@@ -106,8 +111,8 @@ def _tokens(data: bytes, found: list[Span]) -> Iterator[Span]:
     for start, end in zip(edges[::2], edges[1::2], strict=True):
         for run in _TOKEN.finditer(data, start, end):
             # The name before an equals sign and the host of an address can stay.
-            kept = re.match(rb"[\w.-]+=(?=[^=])|//[\w.-]+/?|", run[0])
-            at = run.start() + (kept.end() if kept and _is_plain(kept[0]) else 0)
+            kept = re.match(rb"([A-Z_]+=(?!=))|[\w.-]+=(?=[^=])|//[\w.-]+/?|", run[0])
+            at = run.start() + (kept.end() if kept and (kept[1] or _is_plain(kept[0])) else 0)
             if run.end() - at >= 16 and not _is_plain(data[at : run.end()]):
                 yield at, run.end()
 
