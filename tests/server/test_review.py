@@ -30,6 +30,16 @@ async def test_only_its_user_undoes_a_run_and_not_while_the_session_runs(serve, 
     assert not (workspace / "a").exists()
 
 
+async def test_a_patch_shows_no_value_of_a_secret_file(serve, workspace):
+    (workspace / ".env").write_text("DEBUG=true\nPASSWORD=tiger\n")
+    edit = call("file_edit", path=".env", old="DEBUG=true", new="DEBUG=false")
+    http = await serve([edit, "Done."], [Profile("writer", tools=["tool::file_edit"])])
+    session_id = (await http.post("/chat", json={"message": "Edit."})).json()["session_id"]
+    [run] = (await http.get(f"/sessions/{session_id}/changes")).json()
+    found = (await http.get(f"/sessions/{session_id}/changes/{run['id']}")).json()
+    assert (found["patch"], found["omitted"]) == ("", {".env": "it may hold secrets"})
+
+
 async def test_a_subagents_changes_are_its_parents(serve):
     def step(request):
         if request.results:

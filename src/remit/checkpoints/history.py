@@ -19,6 +19,7 @@ from remit.checkpoints.restore import revert
 from remit.core.errors import RemitError
 from remit.core.patterns import covers
 from remit.core.settings import Settings
+from remit.masking.names import may_hold_secrets
 from remit.policy import paths
 
 
@@ -82,8 +83,13 @@ class Checkpoints:
             found = (_info(db, row, DONE) or _info(db, row, UNDONE) for row in rows)
             return [run for run in found if run]
 
-    def diff(self, session: str | None = None, *, binary: bool = True) -> Diff:
-        """Show the run that `undo` would take. Without `binary`, binary files are only named."""
+    def diff(
+        self, session: str | None = None, *, binary: bool = True, secrets: bool = True
+    ) -> Diff:
+        """Show the run that `undo` would take.
+
+        Without `binary`, binary files are only named, and without `secrets`, secret files are.
+        """
         with self._opened() as (db, _):
             run = self._latest(db, session, DONE)
             [(hide,)] = db.execute("SELECT hide FROM runs WHERE id = ?", (run.id,))
@@ -92,6 +98,8 @@ class Checkpoints:
             for path, change in _visible(db.changes(run.id, DONE)).items():
                 if reason := self._why_omitted(path, change, hidden):
                     omitted[shown(path)] = reason
+                elif not secrets and may_hold_secrets(os.fsdecode(path)):
+                    omitted[shown(path)] = "it may hold secrets"
                 else:
                     old, new = _version(db, change.before), _version(db, change.after)
                     parts.append(file_patch(path, old, new, binary=binary))

@@ -50,7 +50,8 @@ class Changes:
     async def diff(self, request: Request, session_id: str, run_id: str) -> Patch:
         """Show what one run changed."""
         checkpoints = await self._with_run(request, session_id, run_id)
-        found = await call_off_loop(checkpoints.diff, run_id, binary=False)
+        # A checkpoint has the real values, which the user's agent never saw.
+        found = await call_off_loop(checkpoints.diff, run_id, binary=False, secrets=False)
         text = found.patch[:MAX_PATCH_BYTES].decode(errors="replace")
         return Patch(text, len(found.patch) > MAX_PATCH_BYTES, found.omitted)
 
