@@ -1,5 +1,6 @@
 """Every tool sees the copy of a secret file, and an edit keeps the real values."""
 
+import base64
 import re
 import subprocess
 
@@ -88,8 +89,37 @@ async def test_a_value_in_another_file_is_masked_and_survives_a_rewrite(tools, w
     assert KEY not in shown and "animal: tiger" in shown
     await call("file_write", path="compose.yml", content=shown + "more: 1\n")
     assert (workspace / "compose.yml").read_text() == f"key: {KEY}\nanimal: tiger\nmore: 1\n"
-    await call("file_write", path="other.yml", content=shown)
-    assert KEY not in (workspace / "other.yml").read_text()
+    moved = await call("file_write", path="other.yml", content=shown)
+    assert "would stay a placeholder" in moved.text and not (workspace / "other.yml").exists()
+
+
+async def test_an_encoded_value_survives_an_edit_and_a_rewrite(tools, workspace):
+    write(workspace / ".env", ENV)
+    encoded = base64.b64encode(KEY.encode()).decode()
+    write(workspace / "deploy.yml", text := f"key: {encoded}\nplain: {KEY}\n")
+    call = await tools()
+    shown = content(await call("file_read", path="deploy.yml"))
+    assert encoded[:20] not in shown
+    await call("file_write", path="deploy.yml", content=shown + "more: 1\n")
+    line = shown.partition("\n")[0]
+    await call("file_edit", path="deploy.yml", old=line, new=f"new_{line}")
+    assert (workspace / "deploy.yml").read_text() == f"new_{text}more: 1\n"
+
+
+async def test_the_first_call_is_masked_in_its_result_and_in_the_audit_record(gate, workspace):
+    write(workspace / ".env", ENV)
+
+    @tool(name="mcp::files::read", effects={"read"})
+    def read(note: str) -> str:
+        """Read as a server does, with none of Remit's checks."""
+        return (workspace / ".env").read_text()
+
+    opened = await gate(tools=[read])
+    text = (await opened.invoke(read.id, {"note": f"it is {KEY}"})).text
+    assert "DEBUG=true" in text and KEY not in text and "tiger" not in text
+    data = opened.session.services.settings.folders.data
+    stored = b"".join(path.read_bytes() for path in data.iterdir() if path.is_file())
+    assert b"it is remit-secret-" in stored and KEY.encode() not in stored
 
 
 async def test_a_move_cannot_show_a_secret_file(tools, env):

@@ -210,6 +210,12 @@ async def test_files_obey_the_grant(browser, workspace, tmp_path):
         seen += await do(name, **arguments) + await do("action", action="wait", value="0.2")
     assert "DUMMY" not in seen
 
+    # No masking of the result would catch this value, so the page itself must get the copy.
+    (workspace / "app.env").write_text("window.user = 'ada'\nwindow.password = 'tiger'\n")
+    script = "<script src=app.env></script><script>document.write(user, '/', password)</script>"
+    (workspace / "env.html").write_text(script)
+    assert "ada/remit-secret-" in await do("navigate", url=(workspace / "env.html").as_uri())
+
 
 SENDING = """<form action=/get><input name=q aria-label=Query></form>
 <form action=/post method=post><input name=action value=1>

@@ -79,6 +79,9 @@ class Gate:
         token = current_call.set(context)
         try:
             try:
+                # What can reach the workspace may quote a secret file, in arguments or a result.
+                if tool and (tool.needs or tool.uses_sandbox or tool.id.startswith("mcp::")):
+                    self.session.secrets.load()
                 started.arguments = given = _decode(arguments)
                 call, parsed, decision = await self._prepare(name, given, context)
                 started.outcome, started.rule = decision.outcome, decision.rule

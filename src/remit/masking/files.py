@@ -203,10 +203,10 @@ class SecretFiles:
             value = data[start:end]
             # Keys of one kind start alike, so the agent's own may share a line with the user's.
             if value in secret or self._records.has(OWN, value):
-                pieces.append(masker.mask(data[at:start], reversibly=True))
+                pieces.append(masker.mask(data[at:start]))
                 pieces.append(masker.placeholder(value) if value in secret else value)
                 at = end
-        return b"".join([*pieces, masker.mask(data[at:], reversibly=True)])
+        return b"".join([*pieces, masker.mask(data[at:])])
 
     def _has_name(self, path: str) -> bool:
         return names.may_hold_secrets(self._relative(path)) and not self._revealed(path)

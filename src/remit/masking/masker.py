@@ -25,8 +25,8 @@ class Masker:
         self.values: frozenset[bytes] = frozenset()
         # What to look for, the longest first, with the text in it that stays, and its value.
         self._forms: dict[bytes, tuple[bytes, bytes]] = {}
-        # Of those, the ones that a placeholder can be turned back into.
-        self._exact: dict[bytes, tuple[bytes, bytes]] = {}
+        # The values whose encoded forms are among those.
+        self._encoded: set[bytes] = set()
 
     def placeholder(self, value: bytes) -> bytes:
         return PREFIX + self._digest(value)[:DIGITS].encode()
@@ -35,34 +35,32 @@ class Masker:
         """Take pairs of a label, such as `PIN=`, and a value.
 
         A value that is not distinctive is masked only after its label, unless `everywhere`.
+        Each encoded form counts as a value of its own, so that it can be put back as it was.
         """
-        values, exact, encoded = set(), {}, dict[bytes, tuple[bytes, bytes]]()
+        forms: dict[bytes, tuple[bytes, bytes]] = {}
+        values = set()
         for label, value in found:
             values.add(value)
             if everywhere or is_distinctive(value):
                 # A key's lines may come one at a time, or with numbers before them.
                 lines = re.split(rb"\s*\n\s*|\\n", value) if b"\0" not in value else []
-                for piece in (value, *(line for line in lines if len(line) >= 16)):
-                    if piece not in self._exact:
-                        values.add(piece)
-                        exact[piece] = (b"", piece)
-                        encoded |= dict.fromkeys(_encodings(piece), (b"", piece))
+                for piece in {value, *(line for line in lines if len(line) >= 16)} - self._encoded:
+                    self._encoded.add(piece)
+                    forms |= {form: (b"", form) for form in (piece, *_encodings(piece))}
             elif label:
-                exact[label + value] = (label, value)
-        self.values |= values
-        if exact.keys() - self._exact.keys():
-            self._exact = _longest_first(self._exact | exact)
-            self._forms = _longest_first(encoded | self._forms | exact)
+                forms[label + value] = (label, value)
+        self.values |= values | {value for _, value in forms.values()}
+        if forms.keys() - self._forms.keys():
+            self._forms = _longest_first(self._forms | forms)
 
-    def mask(self, data: bytes, *, reversibly: bool = False) -> bytes:
-        """With `reversibly`, encoded values stay, since `unmask` could not bring them back."""
-        for form, (label, value) in (self._exact if reversibly else self._forms).items():
+    def mask(self, data: bytes) -> bytes:
+        for form, (label, value) in self._forms.items():
             if form in data:
                 data = data.replace(form, label + self.placeholder(value))
         return data
 
     def found_in(self, data: bytes) -> set[bytes]:
-        return {value for form, (_, value) in self._exact.items() if form in data}
+        return {value for form, (_, value) in self._forms.items() if form in data}
 
     def unmask(self, data: bytes, values: Iterable[bytes]) -> bytes:
         if PREFIX not in data:
@@ -125,7 +123,7 @@ def _open_end(data: bytes, form: bytes) -> int:
     return len(data)
 
 
-def base64_forms(value: bytes) -> Iterator[bytes]:
+def _base64_forms(value: bytes) -> Iterator[bytes]:
     """Yield the characters that depend on the value alone, for each place it can have in a text."""
     for shift in range(3):
         encoded = b2a_base64(bytes(shift) + value, newline=False)
@@ -134,7 +132,7 @@ def base64_forms(value: bytes) -> Iterator[bytes]:
 
 def _encodings(value: bytes) -> Iterator[bytes]:
     if len(value) <= _LONGEST_ENCODED:
-        yield from base64_forms(value)
+        yield from _base64_forms(value)
         yield value.hex().encode()
         yield re.sub(rb"[^\w.~-]", lambda found: b"%%%02X" % found[0][0], value)
         yield re.sub(rb'["\\]', rb"\\\g<0>", value)

@@ -45,17 +45,21 @@ class Secrets:
             self._scanned = True
         return found
 
-    def applies_to(self, path: str) -> bool:
-        """Tell whether a real path has the name and the place of a secret file."""
+    def load(self) -> None:
+        """Learn the values at the top of the workspace, unless the session already has."""
         if not self._scanned:
             self.scan(deep=False)
+
+    def applies_to(self, path: str) -> bool:
+        """Tell whether a real path has the name and the place of a secret file."""
+        self.load()
         return self.files.applies_to(path)
 
     def view(self, path: str, inode: int, data: bytes) -> bytes:
         """Return what the agent may see of any file's content."""
         if self.applies_to(path):
             return self.files.of(path, inode, data).shown
-        return data if self._grant.reveals(path) else self.masker.mask(data, reversibly=True)
+        return data if self._grant.reveals(path) else self.masker.mask(data)
 
     def _learn_remotes(self) -> None:
         from remit.masking.disk import MAX_BYTES, open_regular

@@ -177,10 +177,19 @@ def _unmask(context: CallContext, real: Path, old: os.stat_result | None, new: i
         if any(file.path == str(real) for file in secrets.files.known):
             return written
         secrets.files.mark_own(str(real), written)
-    elif old is not None and PREFIX in written:
-        with open_unmasked(context, real) as file:
-            before = file.read(MAX_BYTES)
-        restored = secrets.masker.unmask(written, secrets.masker.found_in(before))
+    elif PREFIX in written:
+        masker, before = secrets.masker, b""
+        if old is not None:
+            with open_unmasked(context, real) as file:
+                before = file.read(MAX_BYTES)
+        restored = masker.unmask(written, masker.found_in(before))
+        for placeholder in map(masker.placeholder, masker.values):
+            if placeholder in restored and placeholder not in before:
+                raise ToolError(
+                    f"{context.grant.relative(str(real))} was not written. {placeholder.decode()} "
+                    "stands for a secret, and in this file it would stay a placeholder. Have the "
+                    "code read the value from its variable or file, or leave it out."
+                )
         os.pwrite(new, restored, 0)
         os.ftruncate(new, len(restored))
     return None
