@@ -13,6 +13,7 @@ QUICK = [
     "sandbox",
     "subagents",
     "gateway",
+    "launch",
     "search",
     "host",
     "profiles",

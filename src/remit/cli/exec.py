@@ -9,7 +9,6 @@ import stat
 import sys
 from asyncio.subprocess import PIPE
 from collections.abc import Sequence
-from contextlib import suppress
 
 import click
 
@@ -20,9 +19,9 @@ from remit.cli.options import profile_option, yes_option
 from remit.cli.output import run_async, safe, warn
 from remit.context.session import CallContext
 from remit.core.errors import Refusal, ToolError
-from remit.core.protocols import Process, Sandbox
+from remit.core.protocols import Sandbox
 from remit.core.tool import Tool, ToolResult
-from remit.sandbox.usage import descendants
+from remit.sandbox.local import feed, interrupt, pass_on
 from remit.tools.catalogue import Catalogue
 
 
@@ -94,34 +93,10 @@ async def _run(sandbox: Sandbox, command: Sequence[str]) -> int:
     )
     loop = asyncio.get_running_loop()
     # The command is in another session, so the terminal's signals do not reach it.
-    loop.add_signal_handler(signal.SIGINT, _interrupt, process, asyncio.current_task())
-    loop.add_signal_handler(signal.SIGWINCH, _pass_on, process, signal.SIGWINCH)
-    feeding = asyncio.create_task(_feed(process))
+    loop.add_signal_handler(signal.SIGINT, interrupt, process, asyncio.current_task())
+    loop.add_signal_handler(signal.SIGWINCH, pass_on, process, signal.SIGWINCH)
+    feeding = asyncio.create_task(feed(process))
     try:
         return await process.wait()
     finally:
         feeding.cancel()
-
-
-def _interrupt(process: Process, task: asyncio.Task[object] | None) -> None:
-    """Pass Ctrl-C on. A second one within a second ends the command."""
-    _pass_on(process, signal.SIGINT)
-    loop = asyncio.get_running_loop()
-    if task:
-        loop.add_signal_handler(signal.SIGINT, task.cancel)
-        loop.call_later(1, loop.add_signal_handler, signal.SIGINT, _interrupt, process, task)
-
-
-def _pass_on(process: Process, number: int) -> None:
-    for pid in descendants(process.pid):
-        with suppress(OSError):
-            os.kill(pid, number)
-
-
-async def _feed(process: Process) -> None:
-    if process.stdin:
-        with suppress(OSError):
-            while chunk := os.read(0, 1 << 18):
-                process.stdin.write(chunk)
-                await process.stdin.drain()
-        process.stdin.close()

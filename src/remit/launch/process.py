@@ -11,7 +11,7 @@ from pathlib import Path
 
 from remit.launch.sandbox import AgentSandbox
 from remit.launch.terminal import Terminal
-from remit.sandbox.usage import descendants
+from remit.sandbox.local import feed, interrupt, pass_on
 
 # How long the agent is given to save its history and exit.
 GRACE_SECONDS = 3
@@ -35,15 +35,15 @@ async def started(
             pass_fds=others,
         )
         # The agent is in another session, so a Ctrl-C that is not relayed as a key comes here.
-        loop.add_signal_handler(signal.SIGINT, _interrupt, process, asyncio.current_task())
-        feeding = asyncio.create_task(_feed(process))
+        loop.add_signal_handler(signal.SIGINT, interrupt, process, asyncio.current_task())
+        feeding = asyncio.create_task(feed(process))
         try:
             yield process
         finally:
             feeding.cancel()
             try:
                 if process.returncode is None:
-                    _signal(process, signal.SIGTERM)
+                    pass_on(process, signal.SIGTERM)
                     await wait_briefly(process)
             finally:
                 await sandbox.stop(process)
@@ -53,27 +53,3 @@ async def started(
 async def wait_briefly(process: Process) -> None:
     with suppress(TimeoutError):
         await asyncio.wait_for(process.wait(), GRACE_SECONDS)
-
-
-def _interrupt(process: Process, task: asyncio.Task[object] | None) -> None:
-    """Pass Ctrl-C on. A second one within a second ends the launch."""
-    _signal(process, signal.SIGINT)
-    loop = asyncio.get_running_loop()
-    if task:
-        loop.add_signal_handler(signal.SIGINT, task.cancel)
-        loop.call_later(1, loop.add_signal_handler, signal.SIGINT, _interrupt, process, task)
-
-
-def _signal(process: Process, number: int) -> None:
-    for pid in descendants(process.pid):
-        with suppress(OSError):
-            os.kill(pid, number)
-
-
-async def _feed(process: Process) -> None:
-    if process.stdin:
-        with suppress(OSError):
-            while chunk := os.read(0, 1 << 18):
-                process.stdin.write(chunk)
-                await process.stdin.drain()
-        process.stdin.close()

@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from remit.core import protocols
 from remit.core.errors import ToolError
 from remit.core.folders import remove_folder
 from remit.policy.grant import Grant
@@ -134,3 +135,29 @@ class PlainSandbox:
                     os.kill(inside[0], signal.SIGKILL)
                 else:
                     os.killpg(process.pid, signal.SIGKILL)
+
+
+def interrupt(process: protocols.Process, task: asyncio.Task[object] | None) -> None:
+    """Pass Ctrl-C on. A second one within a second cancels the task."""
+    pass_on(process, signal.SIGINT)
+    loop = asyncio.get_running_loop()
+    if task:
+        loop.add_signal_handler(signal.SIGINT, task.cancel)
+        loop.call_later(1, loop.add_signal_handler, signal.SIGINT, interrupt, process, task)
+
+
+def pass_on(process: protocols.Process, number: int) -> None:
+    """A program is in another session, so the terminal's signals do not reach it."""
+    for pid in descendants(process.pid):
+        with suppress(OSError):
+            os.kill(pid, number)
+
+
+async def feed(process: protocols.Process) -> None:
+    """Copy standard input to a program that was given a pipe in its place."""
+    if process.stdin:
+        with suppress(OSError):
+            while chunk := os.read(0, 1 << 18):
+                process.stdin.write(chunk)
+                await process.stdin.drain()
+        process.stdin.close()
