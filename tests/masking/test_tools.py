@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from remit import Profile, subagent, tool
+from remit import Agent, Profile, subagent, tool
 from remit.context.session import CallContext
 from remit.core.events import Approval
 from remit.testing import ScriptedModel, call
@@ -180,3 +180,11 @@ async def test_the_knowledge_tools_see_the_copy(tools, env, home):
     call = await tools()
     assert "ada\npassword: remit-secret-" in (await call("kb_read", path="secrets.yml")).text
     assert "tiger" not in (await call("kb_search", query="tiger password")).text
+
+
+async def test_a_value_in_the_projects_instructions_is_masked(workspace):
+    write(workspace / ".env", ENV)
+    write(workspace / "AGENTS.md", f"Test with {KEY}.")
+    model = ScriptedModel(["Done."])
+    await Agent("default", model).run("Go.")
+    assert "Test with remit-secret-" in repr(model.requests[0])

@@ -85,6 +85,7 @@ class Instructions(Plugin):
         parts, room = [], self._room
         # The nearest file matters most, so it is the last to be cut.
         for name, real in reversed(list(files)):
+            self._session.secrets.load()
             data = self._session.secrets.masker.mask(_read(real))
             kept = data if len(data) <= room else data[: data.rfind(b"\n", 0, room) + 1 or room]
             room -= len(kept)
