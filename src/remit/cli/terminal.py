@@ -4,12 +4,14 @@ import re
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import chain, dropwhile
 
 from markdown_it import MarkdownIt
 from rich.console import Console, Group, RenderableType
 from rich.live import Live
 from rich.markdown import Markdown
 from rich.padding import Padding
+from rich.segment import Segments
 from rich.spinner import Spinner
 from rich.text import Text
 
@@ -90,13 +92,14 @@ class TerminalDisplay(Display):
         if isinstance(event, Started):
             self._since = time.monotonic()
         elif isinstance(event, ToolStarted):
-            # A question shows the change itself.
-            change = coming_change(event) if event.outcome == "allow" else []
-            self._running[event.call_id] = _Running(change)
+            self._running[event.call_id] = _Running(coming_change(event))
             title = title_of(event.tool, event.name, event.arguments)
             self._print(Text(f"● {one_line(title, 3 * self._console.width - 2)}", "cyan"))
         elif isinstance(event, ToolProgress) and (call := self._running.get(event.call_id)):
             call.output = (call.output + event.text)[-_LIVE_CHARACTERS:]
+        elif isinstance(event, Approval) and (call := self._running.get(event.call_id)):
+            # The question shows the change itself.
+            call.change = []
         elif isinstance(event, ToolFinished):
             self._finished(event, self._running.pop(event.call_id, _Running()))
         else:
@@ -140,12 +143,20 @@ class TerminalDisplay(Display):
         # An indented line goes on with the list or the code above it.
         if gap and rest[:1].strip() and done.count("```") % 2 == 0:
             self._pending = rest
-            self._console.print(_markdown(done), "")
+            self._print_markdown(done)
 
     def end_text(self) -> None:
         text, self._pending = self._pending, ""
         if text.strip():
-            self._console.print(_markdown(text))
+            self._print_markdown(text)
+            self._console.line()
+
+    def _print_markdown(self, text: str) -> None:
+        """One blank line comes before it. rich adds its own before a list, a quote or a table."""
+        lines = self._console.render_lines(_markdown(text), pad=False, new_lines=True)
+        self._console.line()
+        start = dropwhile(lambda line: all(piece.text == "\n" for piece in line if piece), lines)
+        self._console.print(Segments(chain.from_iterable(start)), end="")
 
     def note(self, text: str, colour: str | None) -> None:
         self._print(Text(safe(text), colour or "dim"))

@@ -22,6 +22,7 @@ from prompt_toolkit.history import FileHistory
 from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
 from prompt_toolkit.output import create_output
 from rich.console import Console, RenderableType
+from rich.rule import Rule
 from rich.text import Text
 
 from remit.cli.output import safe
@@ -128,11 +129,13 @@ class Screen:
 
     def _message(self) -> ANSI:
         console = self._console
-        status = self._controller.status(console.width - 1)
+        status = self._controller.status(console.width - 3)
         with console.capture() as captured:
             # A full row would make some terminals wrap.
             console.print(self._controller.frame(), width=console.width - 1)
-            console.print(Text(status, "dim"), no_wrap=True, overflow="ellipsis")
+            console.line()
+            rule = Rule(Text(status, "dim"), style="dim", align="left")
+            console.print(rule, width=console.width - 1)
         rows = captured.get().split("\n")[-max(console.height - 8, 3) :]
         return ANSI("\n".join(rows) + (self._question[0] if self._question else "> "))
 
