@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from remit import Agent, Profile
+from remit import Agent, Profile, tool
 from remit.core.tokens import count_tokens, spec_tokens
 from remit.testing import ScriptedModel, call
 from tests.support import require_backend, write
@@ -107,3 +107,25 @@ async def test_a_job_is_polled_and_stopped_and_stays_out_of_other_results(shell)
     assert await shell(f"tail {log}") == "LATE"
     gone = f"{stop}; while kill -0 $(<pid) 2>/dev/null; do sleep .02; done; wait; jobs -r; echo ok"
     assert await shell(gone) == "ok"
+
+
+async def test_any_tools_long_result_is_kept_with_its_secrets_masked(workspace):
+    require_backend("bubblewrap")
+    secret = "sk-dummy-4f9c2b7e81d3a6f05c"
+    write(workspace / ".env", f"API_TOKEN={secret}\n")
+    write(workspace / "AGENTS.md", f"The key is {secret}.")
+
+    @tool(effects=())
+    def report() -> str:
+        """Report."""
+        return "row\n" * 20_000 + f"needle {secret}\n" + "row\n" * 20_000
+
+    def search(request):
+        path = re.search(r"kept in (\S+):", request.results[0].text)[1]
+        return call("shell_exec", command=f"grep needle {path} | rev")
+
+    *_, last = await requests(Profile("p", tools=["read", "shell", report]), call("report"), search)
+    assert "needle" in last.results[1].text[::-1]
+    assert secret not in last.results[1].text[::-1]
+    assert "The key is" in last.system
+    assert secret not in last.system

@@ -8,7 +8,7 @@ import pytest
 from remit.core.events import Approval
 from remit.interactive.always import lasting_change
 from tests.cli.pseudo_terminal import Terminal
-from tests.model_server import ModelServer
+from tests.model_server import ModelServer, Reply
 from tests.support import profile_text, require_backend, write
 
 READY = "of context"
@@ -163,3 +163,18 @@ async def test_the_line_that_always_offers_settles_that_call_and_no_other(gate):
 
 def test_the_policys_questions_are_never_settled_for_good():
     assert not lasting_change(Approval("1", "t", {}, "", "confirm_writes", "", policy=True))
+
+
+def test_a_chat_that_stores_nothing_changes_profile_and_ends_on_a_signal(workspace, home):
+    write(home / ".config/remit/config.toml", "keep_sessions = false")
+    with (
+        ModelServer(["One.", Reply("Two, and more", break_after=2, hang=True)]) as server,
+        Terminal("-p", "chat", env=server.env) as terminal,
+    ):
+        terminal.wait_for(READY)
+        terminal.enter("First", "tokens in")
+        terminal.enter("/profile explorer", "The profile is explorer.")
+        terminal.enter("Second", "Two, an")
+        terminal.process.terminate()
+        assert terminal.process.wait(60) == 143
+    assert "One." in said(server.requests[1])

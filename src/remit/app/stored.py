@@ -79,6 +79,10 @@ async def begin(
     session.budget = _budget(session, profile, chosen, max_turns, caps)
     store = project.store if project.settings.keep_sessions else None
     history = History(store, session.user, session.id)
+    if "shell" in resolved.families:
+        from remit.tools.shell.output import KeptOutput
+
+        session.gate.cut = KeptOutput(session).cut
     told = follow_instructions(session, resolved, chosen)
     await session.use_model(chosen, history, "\n\n".join(filter(None, (told, instructions))))
     if store is None:
