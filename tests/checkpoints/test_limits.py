@@ -15,7 +15,7 @@ from remit.cli.display import describe_receipt, receipt_warnings
 from remit.core.errors import RemitError
 from remit.core.events import Notice, Receipt
 from remit.testing import ScriptedModel, call
-from tests.checkpoints.support import history, opened, run, sh, tree, writing
+from tests.checkpoints.support import do, history, opened, run, sh, tree, writing
 from tests.support import require
 
 
@@ -196,18 +196,38 @@ async def test_ordinary_git_work_is_not_flagged(repository):
     assert (receipt.files_changed, receipt.protected_changed) == ([".git", "inner/.git"], [])
 
 
-async def test_a_commit_from_a_subfolder_is_undone(repository, monkeypatch):
+@pytest.fixture
+def subfolder(repository, monkeypatch):
     sh("mkdir part; echo 1 > part/c; git add part")
     monkeypatch.chdir(repository / "part")
-    state = "git log --oneline; git status --short; cat c"
-    before = sh(state)
-    receipt = (await run("echo 2 > c; git commit -qam Agent")).receipt
-    after = sh(state)
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "git commit -qam Agent",
+        "git branch -qD side; git stash clear; git reflog expire --expire=now --all;"
+        "git gc -q --prune=now",
+        "rm -r ../.git/*",
+    ],
+)
+async def test_the_repository_above_a_subfolder_comes_back(repository, subfolder, command):
+    before = tree(repository)
+    receipt = (await run(f"echo 2 > c; {command}")).receipt
+    after = tree(repository)
     assert receipt.files_changed == [".git", "c"]
     assert history().undo().is_complete
-    assert sh(state) == before
+    assert tree(repository) == before
     history().redo()
-    assert sh(state) == after
+    assert tree(repository) == after
+
+
+async def test_a_later_branch_above_a_subfolder_keeps_its_commits(subfolder):
+    await run("git commit -qam Agent")
+    sh("git branch mine")
+    assert history().undo().is_complete
+    assert sh("git fsck --no-dangling && git log --format=%s mine") == "Agent\nStart\n"
+    assert sh("git log --format=%s") == "Start\n"
 
 
 @pytest.mark.parametrize("stored", [None, True])
@@ -226,3 +246,10 @@ async def test_deleting_a_session_deletes_its_checkpoints(workspace, cli, monkey
     monkeypatch.chdir(workspace.parent)
     assert cli("sessions", "delete", checkpoints.runs()[0].session_id).returncode == 0
     assert [each.files for each in checkpoints.runs()] == [["a"]]
+
+
+async def test_the_repository_above_is_not_put_down_to_a_run_that_cannot_reach_it(subfolder):
+    async with opened(paths={"write": ["."]}) as limited, limited.running() as running:
+        await do(limited, "echo 2 > c")
+        await run("true")
+    assert running.result.receipt.files_changed == ["c"]

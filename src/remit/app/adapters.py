@@ -62,7 +62,9 @@ class SessionAdapters:
         from remit.tools.files.secret_edits import SecretEdits
         from remit.tools.files.seen import OwnChanges
 
-        checkpoints = CheckpointObserver(session, enclosing_top(session.grant.workspace))
+        grant = session.grant
+        top = "" if grant.paths_limited or grant.apart else enclosing_top(grant.workspace)
+        checkpoints = CheckpointObserver(session, top)
         secrets = SecretEdits(session, lambda: self._sandbox)
         # The last two are the innermost, so that the others see only the changes that stay.
         return [checkpoints, OwnChanges(), Guard(session, self._programs), secrets]

@@ -86,12 +86,13 @@ def is_cache(path: bytes) -> bool:
 
 def repository_of(path: bytes) -> bytes | None:
     """Return the `.git` that a path is, lies in, or belongs to."""
-    if is_outside(path):
-        return b".git"
     above, found, _ = (b"/" + path + b"/").partition(b"/.git/")
-    return (above + b"/.git")[1:] if found else None
+    if found:
+        return (above + b"/.git")[1:]
+    return b".git" if is_outside(path) else None
 
 
 def shown(path: bytes) -> str:
     """Name a path for a person. All of a repository's own files go by the name of its `.git`."""
-    return (repository_of(path) or path).decode(errors="replace")
+    name = b".git" if is_outside(path) else repository_of(path) or path
+    return name.decode(errors="replace")

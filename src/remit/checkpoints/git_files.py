@@ -73,22 +73,24 @@ def _staged_digest(index: bytes, id_bytes: int) -> bytes:
     return digest.digest()
 
 
-def outside_files(workspace: bytes, top: bytes) -> list[bytes]:
-    """Return the HEAD, index and branch of a linked worktree, or of the repository above.
+def repository_above(workspace: bytes, top: bytes) -> bytes:
+    """Return the git folder of a repository that the workspace is only a folder of."""
+    folder = top + b"/.git"
+    is_above = top != workspace and os.path.isdir(folder) and not os.path.islink(folder)
+    return os.path.relpath(folder, workspace) if is_above else b""
 
-    `top` is the work tree's. Other branches are left to the worktrees that may be using them.
+
+def worktree_files(workspace: bytes, top: bytes) -> list[bytes]:
+    """Return a linked worktree's HEAD, index and branch, which lie outside the workspace.
+
+    The repository's other branches are left to the worktrees that may be using them.
     """
     try:
-        own = common = os.path.relpath(top + b"/.git", workspace)
-        if not os.path.isdir(top + b"/.git"):
-            pointer = _line(workspace, own).removeprefix(b"gitdir: ")
-            own = os.path.relpath(os.path.realpath(os.path.join(top, pointer)), workspace)
-            common = os.path.normpath(own + b"/../..")
-            # An agent could have written `.git`, but not the folder outside that names it in turn.
-            back = os.path.join(workspace, own, _line(workspace, own + b"/gitdir"))
-            if os.path.realpath(back) != top + b"/.git":
-                return []
-        if not own.startswith(b"../"):
+        pointer = _line(top, b".git").removeprefix(b"gitdir: ")
+        own = os.path.relpath(os.path.realpath(os.path.join(top, pointer)), workspace)
+        # An agent could have written `.git`, but not the folder outside that names it in turn.
+        back = os.path.join(workspace, own, _line(workspace, own + b"/gitdir"))
+        if not own.startswith(b"../") or os.path.realpath(back) != top + b"/.git":
             return []
         head = _line(workspace, own + b"/HEAD")
     except OSError, ValueError:
@@ -96,6 +98,7 @@ def outside_files(workspace: bytes, top: bytes) -> list[bytes]:
     found = [own + b"/" + name for name in (b"HEAD", b"index", b"logs/HEAD")]
     branch = os.path.normpath(head.removeprefix(b"ref: "))
     if branch.startswith(b"refs/heads/") and b"\0" not in branch:
+        common = os.path.normpath(own + b"/../..")
         found += [common + b"/" + branch, common + b"/logs/" + branch]
     return found
 

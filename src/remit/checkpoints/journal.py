@@ -10,7 +10,7 @@ import msgspec
 from msgspec import Struct
 
 from remit.checkpoints.database import DONE, UNDONE, Database
-from remit.checkpoints.entries import Change, Entry, decode, encode, same
+from remit.checkpoints.entries import Change, Entry, decode, encode, is_outside, same
 from remit.checkpoints.git_files import fingerprint
 from remit.checkpoints.scan import Scanner
 from remit.core.settings import Settings
@@ -34,6 +34,8 @@ class Writer(Struct):
     everywhere: bool = False
     # Its run has ended, but its session's programs may go on.
     between_runs: bool = False
+    # The git folder above the workspace, if its programs can write to one.
+    above: bytes = b""
 
     @property
     def logs_to(self) -> str:
@@ -160,7 +162,7 @@ class Journal:
 
     def claim_everything(self, writer: Writer) -> None:
         self.scanner.reconsiders = not any(each.everywhere for each in self.writers.values())
-        self._scan()
+        self._scan(writer)
         for repository in self.scanner.repositories:
             state = fingerprint(self._db.known_below(repository, skip=b"objects"))
             row = (writer.run, DONE, repository, state)
@@ -184,9 +186,11 @@ class Journal:
         changes = self._db.changes(writer.run, DONE) if paths else {}
         return {path: change for path, change in changes.items() if path in paths}
 
-    def _scan(self) -> None:
+    def _scan(self, *joining: Writer) -> None:
         started = time.time_ns()
         self.scanner.scan()
+        for above in {each.above for each in (*self.writers.values(), *joining) if each.above}:
+            self.scanner.scan(above)
         self._db.execute("UPDATE totals SET scanned = ?", (started,))
 
     def _owners(self, path: bytes, covered: bool) -> list[Writer]:
@@ -196,6 +200,9 @@ class Journal:
         if not (covered and self.writers):
             return []
         anyone = [each for each in self.writers.values() if each.everywhere]
+        if is_outside(path):
+            # The others took no checkpoint of it, so all of it would pass for their work.
+            anyone = [each for each in anyone if each.above]
         running = [each for each in anyone if not each.between_runs]
         return [each for each in running if each.id in self._active] or running or anyone
 

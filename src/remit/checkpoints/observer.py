@@ -13,7 +13,7 @@ from remit.checkpoints import retention
 from remit.checkpoints.claims import named_paths
 from remit.checkpoints.database import Database, folder_for
 from remit.checkpoints.entries import Change, is_cache, repository_of, shown
-from remit.checkpoints.git_files import outside_files
+from remit.checkpoints.git_files import repository_above, worktree_files
 from remit.checkpoints.journal import HEARTBEAT_SECONDS, Journal, Presence, Writer
 from remit.context.extensions import Call
 from remit.context.session import SessionView
@@ -138,7 +138,8 @@ class CheckpointObserver:
             if paths is not None and number is not None:
                 journal.claim(writer, number, paths)
                 return journal.scanner.over_limits
-            journal.claim(writer, _WHOLE_RUN, outside_files(self._workspace, self._top))
+            journal.claim(writer, _WHOLE_RUN, worktree_files(self._workspace, self._top))
+            writer.above = repository_above(self._workspace, self._top)
             journal.claim_everything(writer)
             self._presences[writer.id].reserve_space()
             if self._earlier:

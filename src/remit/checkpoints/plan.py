@@ -10,7 +10,6 @@ from remit.checkpoints.entries import (
     Entry,
     is_cache,
     is_folder,
-    is_outside,
     join,
     parents,
     repository_of,
@@ -118,9 +117,7 @@ class Plan:
             own = {p: s for p, s in self.steps.items() if repository_of(p) == repository}
             conflicts = [path for path in self.conflicts if repository_of(path) == repository]
             then = self._db.known_below(repository, skip=b"objects") | {
-                path: step.after
-                for path, step in own.items()
-                if path != repository and not is_outside(path)
+                path: step.after for path, step in own.items() if path.startswith(repository + b"/")
             }
             is_exact = fingerprint(then) == fingerprints.get(repository, fingerprint({}))
             is_exact &= self._overridden.isdisjoint(own)
