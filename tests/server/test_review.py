@@ -4,6 +4,7 @@ import asyncio
 
 from remit import Profile
 from remit.testing import call
+from tests.checkpoints.support import history
 from tests.server.helpers import ALICE, BOB, OWNER, bearer
 
 WRITER = Profile("writer", tools=["save", "subagent"])
@@ -66,3 +67,11 @@ async def test_a_user_reads_their_own_audit_records(serve):
     for token in (BOB, OWNER):
         assert await tools(token, session_id=done["session_id"], user="alice") == []
     assert (await http.get("/audit", params={"decision": "maybe"})).status_code == 400
+
+
+async def test_deleting_a_session_deletes_its_checkpoints(serve, workspace):
+    http = await serve([WRITE, "Done."], [WRITER])
+    session_id = (await http.post("/chat", json={"message": "Write."})).json()["session_id"]
+    assert history().runs()
+    assert (await http.delete(f"/sessions/{session_id}")).status_code == 200
+    assert not history().runs()
