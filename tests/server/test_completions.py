@@ -1,5 +1,7 @@
 """The official client talks to the host."""
 
+import asyncio
+
 import openai
 import pytest
 
@@ -92,18 +94,40 @@ async def test_a_resend_goes_on_from_where_the_first_attempt_stopped(serve, paus
     assert len((await http.get("/sessions")).json()) == 1
 
 
-async def test_only_a_resend_gets_an_answer_that_was_already_made(serve):
-    http = await serve(["One.", "Two.", "Three."], [WRITER])
+async def ask(http, resends, **headers):
+    body = {"model": "writer", "messages": HELLO}
+    headers["x-stainless-retry-count"] = resends
+    answer = await http.post("/v1/chat/completions", json=body, headers=headers)
+    return answer.json()["choices"][0]["message"]["content"] if answer.is_success else answer
 
-    async def ask(resends, **headers):
-        body = {"model": "writer", "messages": HELLO}
-        headers["x-stainless-retry-count"] = resends
-        answer = await http.post("/v1/chat/completions", json=body, headers=headers)
-        return answer.json()["choices"][0]["message"]["content"]
 
-    answers = [await ask(resends) for resends in "0101"]
-    assert answers == ["One.", "One.", "Two.", "Two."]
-    assert await ask("1", **{"Idempotency-Key": "another"}) == "Three."
+async def test_only_a_resend_with_its_key_gets_an_answer_that_was_already_made(serve):
+    steps = [call("file_list"), "One.", "Two.", "Three.", "Four."]
+    http = await serve(steps, [Profile("writer", tools=["read"])])
+    assert [await ask(http, resends) for resends in "01"] == ["One.", "Two."]
+    keyed = [
+        await ask(http, resends, **{"Idempotency-Key": key}) for resends, key in ("0a", "1a", "1b")
+    ]
+    assert keyed == ["Three.", "Three.", "Four."]
+
+
+async def test_a_resend_does_not_take_the_answer_of_an_identical_request(serve, pause):
+    http = await serve([pause, "Its own."], [WRITER])
+    other = asyncio.create_task(ask(http, "0"))
+    await pause.reached.wait()
+    resend = asyncio.create_task(ask(http, "1"))
+    await asyncio.sleep(0.1)
+    pause.release.set()
+    assert [await other, await resend] == ["Released.", "Its own."]
+
+
+async def test_a_resend_that_might_repeat_a_write_is_refused(serve):
+    http = await serve([call("file_write", path="a", content="x"), "Written."], [WRITER])
+    assert await ask(http, "0") == "Written."
+    refused = await ask(http, "1")
+    assert (refused.status_code, refused.headers["x-should-retry"]) == (409, "false")
+    assert "Idempotency-Key" in refused.text
+    assert len(http.model.requests) == 2
 
 
 async def test_a_run_that_a_budget_stops_ends_for_length_and_says_why(serve):

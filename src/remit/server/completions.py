@@ -1,6 +1,5 @@
 """OpenAI's Chat Completions, where the model is a profile. Each request is a new session."""
 
-import hashlib
 import re
 import time
 from collections.abc import AsyncIterator
@@ -23,8 +22,8 @@ from remit.core.messages import (
 )
 from remit.core.tool import to_json
 from remit.server.access import User
-from remit.server.attempts import final_answer
 from remit.server.errors import HttpError, failure
+from remit.server.resends import placed
 from remit.server.routing import USER, Endpoint
 from remit.server.run import HostedRun
 from remit.server.runner import Runner, RunRequest, new_session_id
@@ -33,9 +32,6 @@ from remit.server.streaming import HEARTBEAT, EventStream, attended, frame
 
 Json = dict[str, Any]
 _DATA_URL = re.compile(r"data:([\w/+.-]+);base64,")
-# OpenAI's clients wait 10 minutes for an answer, and then at most 8 seconds before they resend.
-_ATTEMPT_SECONDS = 15 * 60
-_RESEND_SECONDS = 10
 
 
 class Completions:
@@ -65,7 +61,7 @@ class Completions:
 
     async def complete(self, request: Request, body: CompletionRequest) -> Json | EventStream:
         """Answer as Chat Completions does; with `stream`, in its server-sent chunks."""
-        wanted = await self._placed(request, _run_request(request[USER], body))
+        wanted = await placed(self._runner, request, _run_request(request[USER], body))
         run = self._runner.start(wanted, listening=bool(body.stream))
         head = {
             "id": f"chatcmpl-{run.session_id}",
@@ -80,27 +76,6 @@ class Completions:
         message = {"role": "assistant", "content": result.text, "refusal": None}
         choice = {"index": 0, "message": message, "logprobs": None, "finish_reason": _why(result)}
         return head | {"object": "chat.completion", "choices": [choice], "usage": _usage(result)}
-
-    async def _placed(self, request: Request, wanted: RunRequest) -> RunRequest:
-        """Give a request that its client resent the session of its first attempt.
-
-        The clients send no key of their own, so a session's id starts with the request's digest.
-        """
-        key = request.headers.get("idempotency-key", "").encode()
-        digest = hashlib.sha256(b"%b\n%b" % (key, await request.body())).hexdigest()[:8]
-        if request.headers.get("x-stainless-retry-count", "0") != "0":
-            user, store = wanted.user, self._runner.app.store
-            latest = await store.sessions(
-                user.name, workspace=self._runner.scope(user), limit=self._runner.limits.runs
-            )
-            attempts = (each for each in latest if each.id.startswith(digest))
-            if first := max(attempts, key=lambda each: each.created, default=None):
-                answered = final_answer(await store.entries(user.name, first.id)) is not None
-                if time.time() - first.updated < (
-                    _RESEND_SECONDS if answered else _ATTEMPT_SECONDS
-                ):
-                    return replace(wanted, session_id=first.id, must_exist=True, resent=True)
-        return replace(wanted, session_id=digest + wanted.session_id[8:])
 
 
 def _why(result: Result) -> str:

@@ -196,9 +196,12 @@ class Runner:
             (run for run in self._runs.get(key, []) if run.detached and run.has_begun), None
         )
 
+    def is_running(self, user: User, session_id: str) -> bool:
+        """Tell whether this replica is running the session."""
+        return (user.name, session_id) in self._runs
+
     def check_at_rest(self, user: User, session_id: str) -> None:
-        """Refuse at once if this replica is running the session."""
-        if (user.name, session_id) in self._runs:
+        if self.is_running(user, session_id):
             raise HttpError(409, _RUNNING)
 
     @asynccontextmanager
