@@ -26,7 +26,9 @@ async def test_a_double_click_approves_one_call(serve, tab, workspace, gap):
     http = await serve([AssistantMessage("Long.\n\n" * 60, deletions), "Done."], [CAREFUL])
     await tab.open(http)
     await tab.send("Delete.")
-    await tab.button("Allow").click(trial=True)
+    # A trial click would wait too, but it may scroll.
+    await tab.locator(".markdown p").first.wait_for()
+    await tab.locator(".asking fieldset:enabled").wait_for()
     box = await tab.button("Allow").bounding_box()
     place = box["x"] + 9, box["y"] + 9
     click = tab.touchscreen.tap if tab.screen == "phone" else tab.mouse.click
@@ -34,7 +36,7 @@ async def test_a_double_click_approves_one_call(serve, tab, workspace, gap):
     await asyncio.sleep(gap)
     await click(*place)
     await tab.sees("Allowed")
-    await tab.button("Allow").click(trial=True)
+    await tab.locator(".asking fieldset:enabled").wait_for()
     # The second request does come under the pointer.
     assert await tab.button("Allow").bounding_box() == pytest.approx(box, abs=2)
     assert [file.exists() for file in files] == [False, True]
@@ -42,6 +44,24 @@ async def test_a_double_click_approves_one_call(serve, tab, workspace, gap):
     await tab.sees("Denied")
     await tab.idle()
     assert files[1].exists()
+
+
+async def test_no_part_of_a_long_request_can_be_missed(serve, tab, workspace):
+    writing = call("file_write", path="made.txt", content="first" + "\n" * 80 + "last\n")
+    await tab.open(await serve([writing, "Done."], [CAREFUL]))
+    await tab.send("Write.")
+    await tab.locator(".asking fieldset:enabled").wait_for()
+
+    async def in_view(control):
+        box, view = await control.bounding_box(), await tab.locator("#scroller").bounding_box()
+        return view["y"] <= box["y"] < view["y"] + view["height"]
+
+    first, last = (tab.locator(".asking").get_by_text(text) for text in ("+first", "+last"))
+    assert [await in_view(each) for each in (first, tab.button("Allow"))] == [True, False]
+    await tab.button("Allow").evaluate("allow => allow.scrollIntoView({ block: 'end' })")
+    assert await in_view(last)
+    await tab.press("Allow")
+    await tab.sees("Done.")
 
 
 async def test_a_reload_keeps_the_chat_profile_draft_and_approval(
@@ -135,6 +155,8 @@ async def test_markdown_is_rendered_and_html_stays_text(serve, tab):
         await tab.get_by_role("heading", name="Findings").wait_for()
         await tab.idle()
         assert await tab.texts(".markdown li, .markdown td") == ["one", "two", "1", "2"]
+        style = await tab.locator("td").last.evaluate("cell => getComputedStyle(cell).textAlign")
+        assert style.endswith("right")
         assert (await tab.locator("#log").inner_text()).count(MARKUP) == 2
         assert await tab.locator("main img, main script, [href^=javascript]").count() == 0
         for name, copied in (("Copy code", code), ("Copy", text)):

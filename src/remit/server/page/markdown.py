@@ -27,12 +27,13 @@ def _renderer() -> Callable[[str], str]:
     parser = MarkdownIt("js-default").disable("image")
     cleaner = nh3.Cleaner(
         tags=nh3.ALLOWED_TAGS - {"img"},
-        attributes={"a": {"href"}, "ol": {"start"}},
+        attributes={"a": {"href"}, "ol": {"start"}, "th": {"align"}, "td": {"align"}},
         set_tag_attribute_values={"a": {"target": "_blank"}},
         url_schemes={"http", "https", "mailto"},
         url_relative="deny",
     )
-    return lambda text: cleaner.clean(parser.render(text))
+    # The page allows no inline style. Only a cell's tag can match, since text has `&quot;`.
+    return lambda text: cleaner.clean(parser.render(text).replace('style="text-align:', 'align="'))
 
 
 async def render_markdown(request: Request, body: Texts) -> list[str]:

@@ -76,7 +76,8 @@ export function askStep(event, sessionId) {
   // A frame does not come in a hidden tab, so the delay starts once the request can be seen.
   requestAnimationFrame(() => {
     if (!choices.isConnected) return;
-    step.scrollIntoView({ block: "nearest" });
+    // The log first moves to its end, where a long request would show only its last lines.
+    requestAnimationFrame(() => step.scrollIntoView({ block: "start" }));
     // The request takes the focus and no button does, so a key that is held down answers nothing.
     if (document.activeElement !== byId("message") || !byId("message").value) focus(step);
     setTimeout(() => (choices.disabled = false), DISABLED_MILLISECONDS);

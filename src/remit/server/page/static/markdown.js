@@ -64,10 +64,10 @@ async function drawStale() {
 
 async function keepDrawing() {
   while (stale.size) {
-    const began = performance.now();
     await drawStale();
     // A long answer costs the server more, so it is drawn less often.
-    if (stale.size) await sleep(Math.min(Math.max(60, 3 * (performance.now() - began)), 1000));
+    const [next] = stale.values();
+    if (next) await sleep(Math.min(60 + next.length / 50, 1000));
   }
   drawing = null;
 }
