@@ -9,7 +9,7 @@ from remit import Profile
 from remit.testing import call
 from tests.model_server import ModelServer, Reply
 from tests.postgres import postgres_server
-from tests.server.helpers import client, finished, remit_serve, until
+from tests.server.helpers import client, events_of, finished, next_of, remit_serve, results, until
 
 WRITER = Profile("writer", tools=["save"])
 
@@ -53,6 +53,33 @@ async def test_runs_go_on_after_a_restart_and_new_ones_are_refused_meanwhile(ser
     assert (run["text"].startswith("Created durable"), run["interrupted"]) == (True, False)
     later = await finished(http, (await http.post("/runs", json={"message": "later"})).json())
     assert (later["status"], len(http.model.requests)) == ("done", 6)
+
+
+async def test_during_an_outage_an_approved_call_waits_and_stop_works(
+    serve, postgres, workspace, pause
+):
+    careful = Profile("careful", tools=["save"], behavior={"confirm_writes": True})
+    steps = [pause, call("file_write", path="a", content="x"), "Done."]
+    http = await serve(steps, [careful], database=postgres.create_database())
+    async with http.stream("POST", "/stream", json={"message": "Wait.", "detach": True}) as first:
+        waiting = (await next_of(events_of(first), "joined"))["session_id"]
+    await pause.reached.wait()
+    async with http.stream("POST", "/stream", json={"message": "Go.", "detach": True}) as second:
+        events = events_of(second)
+        path = f"/sessions/{(await next_of(events, 'joined'))['session_id']}"
+        asked = await next_of(events, "approval")
+        await asyncio.to_thread(postgres.stop)
+        try:
+            await http.post(f"{path}/answer", json={"id": asked["id"], "answer": True})
+            assert (await http.post(f"/sessions/{waiting}/cancel")).status_code == 200
+            await pause.cancelled.wait()
+            await asyncio.sleep(0.5)
+            assert not (workspace / "a").exists()
+        finally:
+            await asyncio.to_thread(postgres.start)
+        assert results([event async for event in events])[0].startswith("Created a")
+    calls = (await http.get("/audit", params={"kind": "call"})).json()
+    assert [each["decision"] for each in calls] == ["approved"]
 
 
 @pytest.mark.slow

@@ -192,8 +192,9 @@ class Recorder:
 
     async def commit(self) -> None:
         """Store all that has happened so far, or refuse the call that is about to run."""
+        session = self._session
         try:
-            await (self._log or self._session.services.store.audit).flush()
+            await (self._log or session.services.store.audit).flush((session.user, session.id))
         except RemitError as error:
             reason = f"the call cannot be recorded, so it does not run. {error}"
             raise Refusal(reason, "audit", BUILT_IN) from None

@@ -84,8 +84,11 @@ class AuditLog(Protocol):
     def add(self, record: AuditRecord) -> None:
         """Queue a record. `flush` stores it."""
 
-    async def flush(self) -> None:
-        """Store what is queued, so that it survives `kill -9`. After a failure it stays queued."""
+    async def flush(self, run: tuple[str, str] | None = None) -> None:
+        """Store what is queued, so that it survives `kill -9`. After a failure it stays queued.
+
+        With the user and session of a `run`, it waits through an outage as that run's messages do.
+        """
 
     async def records(
         self,

@@ -121,8 +121,14 @@ class Api:
         taken = self._runner.signal(key, asked_id, answer)
         if taken and asked_id:
             return True
-        await self._runner.session(user, session_id)
-        return bool(self._relay and await self._relay.signal(key, asked_id, answer)) or taken
+        try:
+            await self._runner.session(user, session_id)
+            return bool(self._relay and await self._relay.signal(key, asked_id, answer)) or taken
+        except StoreError:
+            # The run here is cancelled, although the other replicas cannot be told.
+            if taken:
+                return True
+            raise
 
     async def health(self, request: Request) -> Done:
         """Tell that the process answers."""

@@ -12,7 +12,7 @@ import msgspec
 
 from remit.core.audit import AuditFilter, AuditRecord, Verification
 from remit.core.errors import ConfigError
-from remit.core.store import LOCAL_USER
+from remit.core.store import LOCAL_USER, StoreError
 from remit.store import chain
 from remit.store.database import Connection, Database, Dialect, bounded
 from remit.store.encoding import pack, unpack
@@ -40,9 +40,17 @@ class SqlAuditLog:
         record.user, record.approver = self._named(record.user), self._named(record.approver)
         self._queue.append(chain.unchained(record))
 
-    async def flush(self) -> None:
-        if queued := len(self._queue):
+    async def flush(self, run: tuple[str, str] | None = None) -> None:
+        if not (queued := len(self._queue)):
+            return
+        try:
             await self._database.run_brief(self._write, size=_HEAD_BYTES + queued * _ROW_BYTES)
+        except StoreError:
+            if run is None or self._database.dialect == "sqlite":
+                raise
+            # A holder's work waits for the server, and fails if the session was taken over.
+            await self._database.run_brief(lambda _: None, held=(pack(run[0]), pack(run[1])))
+            await self.flush()
 
     def _write(self, connection: Connection) -> None:
         with self._writing:
