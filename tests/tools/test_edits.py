@@ -309,3 +309,12 @@ async def test_a_new_file_is_written_in_the_encoding_given(g, workspace, encodin
     for _ in range(2):
         await ok(g, "file_write", path="a", content="é\n", encoding=encoding)
         assert tree(workspace) == {"a": "é\n".encode(encoding)}
+
+
+async def test_an_encoding_that_looks_like_ascii_is_not_edited_as_ascii(gate, workspace):
+    tools, stored = await gate(), "表示(1)\n".encode("iso2022_jp")
+    (workspace / "a.txt").write_bytes(stored)
+    edit = {"path": "a.txt", "old": "(", "new": "["}
+    assert "`encoding`" in (await tools.invoke("file_edit", edit)).text
+    assert not (await tools.invoke("file_edit", edit | {"encoding": "iso2022_jp"})).is_error
+    assert (workspace / "a.txt").read_bytes().decode("iso2022_jp") == "表示[1)\n"

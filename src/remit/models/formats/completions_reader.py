@@ -63,7 +63,7 @@ class _Usage(Struct, gc=False):
 
 
 class _Chunk(Struct, gc=False):
-    choices: list[_Choice] | None = None
+    choices: list[_Choice | None] | None = None
     usage: _Usage | None = None
     error: Any = None
 
@@ -99,7 +99,7 @@ class CompletionsReader(Reader):
     def document(self, data: bytes) -> None:
         chunk = _decode(data)
         self._take(chunk)
-        if not chunk.choices:
+        if not any(chunk.choices or ()):
             raise Failure("its reply has no `choices`; is this a Chat Completions address?")
         self.finished = True
 
@@ -108,9 +108,8 @@ class CompletionsReader(Reader):
             raise from_error(chunk.error)
         if chunk.usage:
             self._take_usage(chunk.usage)
-        if not chunk.choices:
+        if not (chunk.choices and (choice := chunk.choices[0])):
             return
-        choice = chunk.choices[0]
         if delta := choice.delta or choice.message:
             self._take_delta(delta)
         if reason := choice.finish_reason:

@@ -101,6 +101,9 @@ def read_text(context: CallContext, path: str | Path, encoding: str = "") -> Tex
         raise ToolError(f"{name} is not {encoding} text, so it was left alone.") from None
     if "\0" in stored:
         raise ToolError(f"{name} is binary, so it was left alone. {IF_UTF16}")
+    # ISO 2022 spells other scripts with ASCII's bytes after this escape, so an edit could hit them.
+    if not encoding and "\x1b$" in stored and stored.isascii():
+        raise ToolError(f"{name} was left alone. Give its `encoding`, such as iso2022_jp or utf-8.")
     text = TextFile.from_stored(name, stored, codec)
     # Some encodings have two spellings of one character.
     if codec != "utf-8" and text.encode() != data:
