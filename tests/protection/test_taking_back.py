@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from remit.core.events import Notice
-from tests.support import require, write
+from tests.support import write
 from tests.tools.file_support import commit, tree
 
 PLANTED = (
@@ -216,7 +216,8 @@ async def test_a_file_too_large_to_copy_is_moved_aside(backend, shell, project):
 
 
 async def test_closing_a_folder_hides_nothing(backend, shell, project):
-    require(os.geteuid(), "root can list every folder")
+    if os.geteuid() == 0:
+        pytest.skip("root can list every folder")
     await (await shell())(f"{plant('x/.envrc', '.husky/a')}; chmod 111 x; chmod 555 .husky")
     assert not planted(project)
 
@@ -252,3 +253,10 @@ async def test_a_siblings_commit_is_not_from_before_the_session(backend, shell, 
     await first(f"git update-index --add --cacheinfo {entry}; git {who} commit -qm Third")
     assert "taken back" in (await second("git checkout HEAD .envrc")).text
     assert not (project / ".envrc").exists()
+
+
+async def test_a_profiles_own_protected_path_names_its_rule(backend, shell, project):
+    run = await shell(paths={"protect": ["migrations"]})
+    result = await run("mkdir migrations && echo drop > migrations/1.sql")
+    assert "(rule `paths.protect`, Python profile test)" in result.text
+    assert not os.path.exists("migrations/1.sql")

@@ -92,7 +92,8 @@ class Guard:
                 new = await self._check()
                 pause = max(CHECK_SECONDS, 10 * (time.thread_time() - started))
                 if new and not self._calls:
-                    self._session.emit(Notice(report.taken_back(new, "a job was running")))
+                    said = report.taken_back(new, "a job was running", self._session.grant)
+                    self._session.emit(Notice(said))
         finally:
             self._watching = None
 
@@ -156,13 +157,13 @@ class Guard:
                     why = "they could not be made again"
         finally:
             if left := [change for change in changes if change not in made]:
-                session.emit(Notice(report.taken_back(left, why)))
+                session.emit(Notice(report.taken_back(left, why, session.grant)))
             stayed, every = ([report.printable(c.name) for c in each] for each in (made, changes))
             session.emit(FilesChanged(stayed, every))
         if not made:
-            return report.taken_back(left, why)
+            return report.taken_back(left, why, session.grant)
         approved = f"The user approved the changes to {report.names(made)}."
-        return f"{approved} {report.taken_back(left, why)}".strip()
+        return f"{approved} {report.taken_back(left, why, session.grant)}".strip()
 
     def _may_ask(self, change: Change) -> bool:
         task = asyncio.current_task()

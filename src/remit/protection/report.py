@@ -3,6 +3,8 @@
 import difflib
 from collections.abc import Sequence
 
+from remit.policy.grant import Grant
+from remit.policy.limits import BUILT_IN
 from remit.protection.judge import Change
 from remit.protection.versions import Version
 
@@ -15,14 +17,19 @@ def names(changes: Sequence[Change]) -> str:
     return ", ".join(listed) + (f" and {more:,} more" if more > 0 else "")
 
 
-def taken_back(changes: Sequence[Change], why: str) -> str:
+def taken_back(changes: Sequence[Change], why: str, grant: Grant) -> str:
     """The user and the model get the same words."""
-    sentences = []
-    if undone := [change for change in changes if not change.problem]:
-        sentences.append(
-            f"Changes to {names(undone)} were taken back (rule `protected files`): "
-            f"git, an editor, a shell or an agent would later run them, and {why}."
-        )
+    by_source: dict[str, list[Change]] = {}
+    for change in changes:
+        if not change.problem:
+            by_source.setdefault(grant.protected_by(change.path) or BUILT_IN, []).append(change)
+    sentences = [
+        f"Changes to {names(undone)} were taken back (rule `protected files`): "
+        f"git, an editor, a shell or an agent would later run them, and {why}."
+        if source == BUILT_IN
+        else f"Changes to {names(undone)} were taken back (rule `paths.protect`, {source})."
+        for source, undone in by_source.items()
+    ]
     sentences += (f"{_name(change)} {change.problem}." for change in changes if change.problem)
     if kept := dict.fromkeys(printable(change.kept) for change in changes if change.kept):
         sentences.append(f"The changed versions are kept in {', '.join(kept)}.")
