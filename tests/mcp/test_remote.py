@@ -79,7 +79,7 @@ async def test_a_remote_server_is_network_use_whatever_its_hints(session, config
 async def test_a_server_on_this_machine_cannot_be_held_to_paths(session, configure):
     async with remote(make_server()) as url:
         config = configure(web={"url": url, "remit": {"effects": {"large": ["network"]}}})
-        async with session(config, paths={"hide": [".env"]}) as gate:
+        async with session(config, paths={"read": ["docs"]}) as gate:
             assert list(gate.tools) == ["web_large"]
 
 
