@@ -187,6 +187,8 @@ def main():
         os.environ.clear()
         os.environ.update(environment)
         for count in (500, 5000):
+            # With the last list pinned, the tools that this one adds would be held back.
+            os.environ["XDG_DATA_HOME"] = f"{folder}/data-{count}"
             calls_and_lists(count, shared, peer)
         searching(5000, shared, peer)
         starts(peer)

@@ -16,7 +16,9 @@ def answer(body: bytes) -> tuple[str, str]:
     done = body.count(b'"tool_call_id"')
     message: dict = {"role": "assistant", "content": "Done."}
     if done + 1 < turns:
-        function = {"name": f"lookup_{done % 60}", "arguments": '{"key": "abc", "count": 3}'}
+        # Each call differs, since a loop guard would stop a model that only repeats itself.
+        arguments = json.dumps({"key": "abc", "count": done})
+        function = {"name": f"lookup_{done % 60}", "arguments": arguments}
         call = {"index": 0, "id": f"call_{done}", "type": "function", "function": function}
         message = {"role": "assistant", "content": None, "tool_calls": [call]}
     choice = {"index": 0, "finish_reason": "stop" if message["content"] else "tool_calls"}

@@ -1,5 +1,7 @@
 """`meet` is a meet, and nothing that is built on it ever allows more."""
 
+import os
+
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import asdict
@@ -7,6 +9,7 @@ from msgspec.structs import asdict
 from remit import Needs, Profile, Tool
 from remit.policy.decisions import Decider
 from remit.policy.limits import Limits, meet
+from remit.policy.paths import link_resolver
 from remit.profiles.limits import profile_limits
 from remit.profiles.machine_policy import policy_limits
 from remit.profiles.resolve import resolve
@@ -157,3 +160,12 @@ def test_adding_a_policy_never_allows_more(given, machine):
     assert_within(bound, alone, PROBES)
     assert alone.unconfined or not bound.unconfined
     assert alone.allows_private("a.test", 80) or not bound.allows_private("a.test", 80)
+
+
+def test_resolving_many_paths_at_once_agrees_with_realpath(tmp_path):
+    (tmp_path / "real/inner").mkdir(parents=True)
+    for name, target in {"link": "real", "real/up": "..", "dead": "gone/x", "loop": "loop"}.items():
+        (tmp_path / name).symlink_to(target)
+    real = link_resolver()
+    for name in ("link/inner/new", "link/up/link", "dead/y", "loop", "absent/a*", "real"):
+        assert real(f"{tmp_path}/{name}") == os.path.realpath(tmp_path / name)

@@ -2,6 +2,8 @@
 
 import os
 import unicodedata
+from collections.abc import Callable
+from functools import cache
 
 
 def allowed_path(pattern: str, workspace: str) -> str:
@@ -10,13 +12,29 @@ def allowed_path(pattern: str, workspace: str) -> str:
     return _relative(os.path.realpath(path), workspace) if path.startswith("/") else path
 
 
-def hidden_paths(pattern: str, workspace: str) -> list[str]:
+def hidden_paths(
+    pattern: str, workspace: str, real: Callable[[str], str] = os.path.realpath
+) -> list[str]:
     """A bare name is hidden at any depth, as in `.gitignore`, and so is a symlink's target."""
     path = _absolute(pattern, workspace)
-    forms = [_relative(path, workspace), _relative(os.path.realpath(path), workspace)]
+    forms = [_relative(path, workspace), _relative(real(path), workspace)]
     if "/" not in pattern.rstrip("/") and pattern.rstrip("/") not in ("", ".", "..", "~"):
         forms = [f"**/{forms[0]}", *(form for form in forms if form != forms[0])]
     return list(dict.fromkeys(forms))
+
+
+def link_resolver() -> Callable[[str], str]:
+    """A `realpath` for many normalised, absolute paths at once, which looks at each folder once."""
+
+    @cache
+    def real(path: str) -> str:
+        folder, name = os.path.split(path)
+        if not name:
+            return "/"
+        joined = f"{real(folder).rstrip('/')}/{name}"
+        return os.path.realpath(joined) if os.path.islink(joined) else joined
+
+    return real
 
 
 def _absolute(pattern: str, workspace: str) -> str:

@@ -8,7 +8,7 @@ from remit.core.folders import xdg_home
 from remit.core.patterns import covers
 from remit.core.settings import Folders
 from remit.policy.limits import BUILT_IN, Limits, Rule
-from remit.policy.paths import fold, hidden_paths, split
+from remit.policy.paths import fold, hidden_paths, link_resolver, split
 
 # These hold an agent's limits, or code that later runs outside any sandbox.
 _AGENTS = (
@@ -139,7 +139,10 @@ def built_in_limits(
 ) -> Limits:
     """Hide credentials and what Remit has `stored`, and protect the files that it has `loaded`."""
     home, config = Path.home(), xdg_home("XDG_CONFIG_HOME", ".config")
-    secret = [*(home / name for name in CREDENTIALS), *(config / n for n in CONFIG_CREDENTIALS)]
+    secret = [
+        *(f"{home}/{name}" for name in CREDENTIALS),
+        *(f"{config}/{n}" for n in CONFIG_CREDENTIALS),
+    ]
     own = [folders.config, folders.cache, config / "git", *loaded]
     secret += [*_in_play(home, _PRIVATE, workspace), *_in_play(config, _CONFIG_PRIVATE, workspace)]
     own += _in_play(home, _STARTUP, workspace)
@@ -173,5 +176,6 @@ def process_secrets(limits: Limits) -> Limits:
 def implicit_rules(
     paths: Iterable[str | Path], workspace: str, source: str = BUILT_IN
 ) -> tuple[Rule, ...]:
-    forms = (form for path in paths for form in hidden_paths(os.fspath(path), workspace))
+    real = link_resolver()
+    forms = (form for path in paths for form in hidden_paths(os.fspath(path), workspace, real))
     return tuple(Rule(form, source, implicit=True) for form in dict.fromkeys(forms))
