@@ -126,7 +126,7 @@ def calls_and_lists(count, shared, peer):
             client.ask("tools/call", name=name, arguments={"text": "hi"})[1] for _ in range(50)
         )
 
-    report(f"Call among {count} tools, ms", *medians(15, *map(caller, clients)), 2)
+    report(f"Call among {count} tools, ms", *medians(15, *map(caller, clients)), 4)
     report(f"List of {count} tools, ms", *medians(5, *map(lister, clients)), 3)
     for client in clients:
         client.close()

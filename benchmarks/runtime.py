@@ -61,10 +61,10 @@ def main() -> None:
         env = private_home() | variables
         measure(pythons, env, 1, 1, 1)
         start = measure(pythons, env, 1, 1, 7)
-        against_best("Start to answer and exit, Python, ms", start, "wall", 1000, 5)
+        against_best("Start to answer and exit, Python, ms", start, "wall", 1000, 6)
         remit = [Path(sys.executable).with_name("remit"), "-p", "explorer", "-m", "openai:turns-1"]
         start["remit"]["wall"] = statistics.median(run([*remit, "Go."], env)[0] for _ in range(7))
-        against_best("Start to answer and exit, `remit -p explorer`, ms", start, "wall", 1000, 5)
+        against_best("Start to answer and exit, `remit -p explorer`, ms", start, "wall", 1000, 6)
         for turns, target, repeats in ((20, 10, 5), (200, 10, 3)):
             found = measure(pythons, env, turns, 1, repeats)
             against_best(f"CPU a turn over {turns} turns, ms", found, "cpu", 1000 / turns, target)

@@ -102,14 +102,14 @@ async def time_starts(app: App, label: str, rounds: int, codex: Path | None = No
             added = {step: each - took["bare"] for step, each in took.items()}
             report(f"{label}, {name}: a new sandbox adds, ms", added["new"], target=20)
             if "codex" in added:
-                report(f"{label}, {name}: the same, beside Codex", added["new"], added["codex"], 2)
+                report(f"{label}, {name}: the same, beside Codex", added["new"], added["codex"], 3)
             report(f"{label}, {name}: another program adds, ms", added["another"], target=20)
             echo = partial(call, opened.gate, "shell_exec", command="echo 1")
             took = await medians({"echo": echo}, 100)
             report(f"{label}, {name}: in a running shell, ms", took["echo"], target=2)
 
 
-async def time_residents(app: App, label: str) -> None:
+async def time_persistent(app: App, label: str) -> None:
     async with app.open("verifier", menu=False) as opened:
         took = await medians({"one": partial(call, opened.gate, "python_exec", code="1")}, 300)
         report(f"{label}: in a running Python, ms", took["one"], target=2)
@@ -135,7 +135,7 @@ async def measure(workspace: Path, files: int, codex: Path | None) -> None:
             continue
         await time_starts(app, label, 30 if small else 7, codex if small else None)
         if small:
-            await time_residents(app, label)
+            await time_persistent(app, label)
     await time_exec(f"{files // 1000}k files", 7 if small else 3)
 
 

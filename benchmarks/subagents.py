@@ -41,8 +41,12 @@ async def in_process() -> float:
     def mark(reply):
         return lambda _: marks.append(time.perf_counter()) or reply
 
-    spawn = [call("agent_spawn", agent_id="explore", prompt="Go."), call("agent_wait")]
-    model = ScriptedModel([*[mark(spawn), mark("Done.")] * 21, "Done."])
+    def spawn(number):
+        # Each call differs, since the loop guard would stop a parent that only repeats itself.
+        return [call("agent_spawn", agent_id="explore", prompt=f"Go {number}."), call("agent_wait")]
+
+    steps = [mark(reply) for number in range(21) for reply in (spawn(number), "Done.")]
+    model = ScriptedModel([*steps, "Done."])
     await Agent(Profile("parent", tools=["subagent", "read"]), model).run("Go.")
     return statistics.median(
         child - parent for parent, child in zip(marks[::2], marks[1::2], strict=True)
