@@ -52,6 +52,8 @@ def test_the_terminal_shows_the_work_and_takes_steering(workspace, columns, colo
             assert colours == (["red", "green"] if colour else ["default"] * 2)
             assert colour or not re.search(rb"\x1b\[(\d+;)*[349][0-8][;m]", terminal.raw)
             terminal.enter("/undo", "Undid")
+            terminal.enter("/clear", "new session.")
+            terminal.enter("/redo", "no run yet")
             assert terminal.leave() == 0
     assert "a - b" in (workspace / "calc.py").read_text()
     assert server.requests[1]["messages"][-1]["content"] == "Be brief."

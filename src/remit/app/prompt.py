@@ -42,7 +42,9 @@ def follow_instructions(session: Session, resolved: Resolved, model: Model) -> s
         return ""
     from remit.tools.instructions import Instructions
 
-    instructions = Instructions(session, model.context_window)
+    instructions = Instructions(
+        session, model.context_window, lambda: session.loop.history.compactions
+    )
     # First, so that the user's own hooks see what it adds.
     session.gate.plugins = [instructions, *resolved.plugins]
     return instructions.at_start()

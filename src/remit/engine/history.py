@@ -34,6 +34,7 @@ class History:
         # These outlive every summary: what the user wrote, and the latest plan.
         self.requests: list[UserMessage] = []
         self.plan = ""
+        self.compactions = 0
         self._estimated = 0
         # The provider's last count, plus an estimate of what has come since.
         self._counted = 0
@@ -79,6 +80,7 @@ class History:
             return
         if isinstance(entry, Summary):
             self.messages = compacted(self.messages, entry)
+            self.compactions += 1
             self._counted = self._estimated = estimate_tokens(self.messages)
             return
         self.messages.append(entry)

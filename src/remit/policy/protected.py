@@ -139,10 +139,8 @@ def built_in_limits(
 ) -> Limits:
     """Hide credentials and what Remit has `stored`, and protect the files that it has `loaded`."""
     home, config = Path.home(), xdg_home("XDG_CONFIG_HOME", ".config")
-    secret = [
-        *(f"{home}/{name}" for name in CREDENTIALS),
-        *(f"{config}/{n}" for n in CONFIG_CREDENTIALS),
-    ]
+    secret: list[str | Path] = [f"{home}/{name}" for name in CREDENTIALS]
+    secret += [f"{config}/{name}" for name in CONFIG_CREDENTIALS]
     own = [folders.config, folders.cache, config / "git", *loaded]
     secret += [*_in_play(home, _PRIVATE, workspace), *_in_play(config, _CONFIG_PRIVATE, workspace)]
     own += _in_play(home, _STARTUP, workspace)

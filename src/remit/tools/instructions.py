@@ -2,7 +2,7 @@
 
 import os
 import stat
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -26,7 +26,10 @@ _HEADING = (
 class Instructions(Plugin):
     """Gives those down to the workspace at the start, and deeper ones with a file read there."""
 
-    def __init__(self, session: SessionView, context_window: int) -> None:
+    def __init__(
+        self, session: SessionView, context_window: int, compactions: Callable[[], int]
+    ) -> None:
+        self._compactions, self._seen_compactions = compactions, 0
         self._session = session
         self._workspace = self._top = Path(session.grant.workspace)
         # What lies above the folder of a host's user is the operator's.
@@ -47,6 +50,10 @@ class Instructions(Plugin):
 
     async def after_tool_call(self, call: Call, result: ToolResult) -> ToolResult | None:
         if call.tool.id == "tool::file_read" and not result.is_error:
+            if (count := self._compactions()) != self._seen_compactions:
+                # Deeper files came in results, which may be gone. The others are in the prompt.
+                self._seen_compactions = count
+                self._visited &= {self._workspace, *self._workspace.parents}
             folder = Path(self._session.grant.real_path(call.arguments["path"])).parent
             if folder.is_relative_to(self._workspace) and (
                 text := self._text(self._down_to(folder))

@@ -41,23 +41,25 @@ async def _undo(chat: Conversation, words: str) -> None:
     """Take back those changes"""
     _checkpoint_command(chat, "undo", words)
     if "--list" not in words and "--help" not in words:
-        chat.news += "[The user undid the latest changes to files. Read them again.]\n"
+        chat.news += "[The user ran /undo, so files may have changed. Read them again.]\n"
 
 
 async def _redo(chat: Conversation, words: str) -> None:
     """Bring them back"""
     _checkpoint_command(chat, "redo", words)
-    chat.news += "[The user brought back changes that they had undone.]\n"
+    chat.news += "[The user ran /redo, so files may have changed. Read them again.]\n"
 
 
 def _checkpoint_command(chat: Conversation, name: str, words: str) -> None:
-    """Another chat may work in the same folder, so this one's own runs come first."""
+    """Another chat may work in the same folder, so with no id only this one's runs count."""
     from remit.cli import undo
 
     command: click.Command = getattr(undo, name)
     try:
         with command.make_context(f"/{name}", words.split(), click.get_current_context()) as given:
-            if chat.session and not given.params["session"]:
+            if not given.params["session"]:
+                if not chat.session:
+                    raise ConfigError(f"This session has no run yet. Name another: /{name} ID.")
                 given.params["session"] = chat.session.id
             command.invoke(given)
     except click.ClickException as error:
